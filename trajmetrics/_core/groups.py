@@ -1,0 +1,11 @@
+"""Mean and spread over the N independent groups of a sampling model."""
+
+from torch import Tensor
+
+from trajmetrics._core.tensors import root
+
+
+def mean_and_std(values: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """The population standard deviation is taken about the first group, so identical groups give exactly 0."""
+    shifted = values - values.narrow(dim, 0, 1)
+    return values.mean(dim), root((shifted - shifted.mean(dim, keepdim=True)).square().mean(dim))

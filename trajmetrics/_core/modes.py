@@ -1,0 +1,25 @@
+"""Ranking modes by score, and picking modes out of a tensor."""
+
+import torch
+from torch import Tensor
+
+
+def rank_modes(scores: Tensor, keep: int | None, last_wins_ties: bool = False) -> Tensor:
+    """Indices ``[..., keep]`` of the best-scored modes, best first. A NaN score ranks first."""
+    if last_wins_ties:
+        return scores.shape[-1] - 1 - rank_modes(scores.flip(-1), keep)
+    if keep == 1:
+        return scores.max(-1, keepdim=True).indices
+    return scores.argsort(dim=-1, descending=True, stable=True)[..., :keep]
+
+
+def take_modes(values: Tensor, modes: Tensor) -> Tensor:
+    """``[..., K, C]`` at ``modes`` ``[..., M]``, to ``[..., M, C]``."""
+    return values.gather(-2, modes.unsqueeze(-1).expand(*modes.shape, values.shape[-1]))
+
+
+def take_paths(paths: Tensor, modes: Tensor) -> Tensor:
+    """``[..., K, T, D]`` at ``modes`` ``[..., M]``. Copying whole rows is far faster than ``gather``."""
+    rows = paths.flatten(0, -3)
+    first_rows = torch.arange(0, rows.shape[0], paths.shape[-3], device=paths.device).view(*modes.shape[:-1], 1)
+    return rows.index_select(0, (first_rows + modes).flatten()).view(*modes.shape, *paths.shape[-2:])

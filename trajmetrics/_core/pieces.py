@@ -1,0 +1,42 @@
+"""Work on a large batch piece by piece: in cache on the CPU, and in bounded memory everywhere."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trajmetrics._core.tensors import needs_grad
+
+CPU_PIECE = 2**19
+GPU_PIECE = 2**28  # launches cost more than cache misses there
+
+
+def piece_size(like: Tensor) -> int:
+    """How many elements the largest temporary of one piece should hold."""
+    return CPU_PIECE if like.is_cpu else GPU_PIECE
+
+
+def in_pieces(
+    function: Callable[..., Sequence[Any]], tensors: Sequence[Any], batch_ndim: int, elements: int, axis: int = 0
+) -> Sequence[Any]:
+    """``function(*tensors)``, where inputs and outputs are tensors or None and share their leading batch axes.
+
+    ``elements`` is the size that the function's largest temporary would have for the whole batch.
+    """
+    first = tensors[0]
+    if torch.compiler.is_compiling() or elements <= piece_size(first) or axis == batch_ndim or needs_grad(*tensors):
+        return function(*tensors)
+    total = first.shape[axis]
+    step = max(1, total * piece_size(first) // elements)
+    results: list[Any] = []
+    for start in range(0, total, step):
+        rows = min(step, total - start)
+        inputs = [t if t is None else t.narrow(axis, start, rows) for t in tensors]
+        parts = in_pieces(function, inputs, batch_ndim, elements * rows // total, axis + 1)
+        if not results:  # one allocation: small parts kept between large temporaries fragment the heap
+            results = [p if p is None else p.new_empty(*p.shape[:axis], total, *p.shape[axis + 1 :]) for p in parts]
+        for result, part in zip(results, parts, strict=True):
+            if part is not None:
+                result.narrow(axis, start, rows).copy_(part)
+    return results

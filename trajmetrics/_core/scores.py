@@ -1,0 +1,30 @@
+"""What passes from the maths to the accumulator: named values for each sample."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Scores(NamedTuple):
+    """Per-sample values of one batch.
+
+    Attributes:
+        keys: The name of each column.
+        values: ``[*batch, len(keys)]``.
+        exists: Booleans that broadcast to ``values``; false leaves a value out of its mean. None keeps all.
+        faults: For each kind of bad input, its description and booleans that mark where it was found.
+        scene: If ``values`` is ``[scenes, len(keys)]``: the scene of each input row, ``[*batch]``, or -1.
+    """
+
+    keys: tuple[str, ...]
+    values: Tensor
+    exists: Tensor | None = None
+    faults: Mapping[str, Tensor] | None = None
+    scene: Tensor | None = None
+
+    def as_dict(self) -> dict[str, Tensor]:
+        """One tensor for each key, NaN where the value does not exist."""
+        values = self.values if self.exists is None else self.values.where(self.exists, torch.nan)
+        return dict(zip(self.keys, values.unbind(-1), strict=True))
