@@ -1,0 +1,1 @@
+"""The Metric classes. Import them from ``trajmetrics``."""

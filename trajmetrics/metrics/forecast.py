@@ -1,0 +1,47 @@
+"""The ``update`` signature that all forecasting metrics share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from trajmetrics._core.inputs import Forecast, check_forecast, check_scene_index
+from trajmetrics._core.rules import RuleSet
+from trajmetrics._core.scores import Scores
+from trajmetrics._core.tensors import Array
+from trajmetrics.metrics.base import TrajectoryMetric
+
+
+class ForecastMetric(TrajectoryMetric):
+    """A metric of predicted against recorded paths. A subclass implements :meth:`score`."""
+
+    def __init__(self, keys: Sequence[str], settings: Mapping[str, Any], only_xy: bool = True, **kwargs: Any) -> None:
+        super().__init__(keys, settings if only_xy else {**settings, "only_xy": False}, **kwargs)
+        self.only_xy = only_xy
+
+    def measure(
+        self,
+        pred_xyz: Array,
+        gt_xyz: Array,
+        valid_mask: "Array | None" = None,
+        *,
+        probs: "Array | None" = None,
+        logits: "Array | None" = None,
+        scene_index: "Array | None" = None,
+    ) -> Scores | Sequence[Scores]:
+        forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, self.only_xy)
+        return self.score(forecast, check_scene_index(scene_index, forecast.batch_shape, forecast.pred))
+
+    def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores | Sequence[Scores]:
+        raise NotImplementedError
+
+
+class RuleMetric(ForecastMetric):
+    """A forecasting metric that scores each agent alone, by a set of rules."""
+
+    def __init__(self, rules: RuleSet, settings: Mapping[str, Any], **kwargs: Any) -> None:
+        super().__init__(rules.keys, {**rules.settings, **settings}, **kwargs)
+        self.rules = rules
+
+    def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores | Sequence[Scores]:
+        return self.rules(forecast)
