@@ -1,0 +1,46 @@
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+NAN = math.nan
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def on_x_axis(errors, dtype=torch.float32):
+    """Predictions whose error at each step is the given number, against a truth at the origin."""
+    x = torch.as_tensor(errors, dtype=dtype)
+    return torch.stack([x, torch.zeros_like(x)], -1)
+
+
+def floats(values):
+    return {key: value.item() for key, value in values.items()}
+
+
+def scored(metric, *args, **kwargs):
+    metric.update(*args, **kwargs)
+    return floats(metric.compute())
+
+
+def golden(name, dtype=torch.float64):
+    """Inputs and outputs of an official evaluator, with float32 arrays cast to ``dtype``."""
+    with np.load(ROOT / "tests" / "golden" / f"{name}.npz", allow_pickle=False) as file:
+        arrays = {key: file[key] for key in file.files}
+    tensors = {key: torch.from_numpy(array) for key, array in arrays.items() if array.dtype.kind != "U"}
+    return arrays | {key: t.to(dtype) if t.dtype == torch.float32 else t for key, t in tensors.items()}
+
+
+def python(*args, cwd=ROOT, check=True):
+    done = subprocess.run([sys.executable, *map(str, args)], cwd=cwd, capture_output=True, text=True, timeout=240)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def torchrun(processes, *args, cwd=ROOT):
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return python("-m", "torch.distributed.run", *loopback, f"--nproc-per-node={processes}", *args, cwd=cwd)

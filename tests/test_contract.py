@@ -1,0 +1,250 @@
+"""The five promises of every exported Metric, in one process. Several ranks: test_contract_ranks.py."""
+
+import copy
+import pickle
+import warnings
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torchmetrics import MetricCollection
+
+from tests.catalogue import CLASSES, MAY_READ_SIZES, apply, batch, rows
+from tests.helpers import floats, needs_cuda, scored
+from trajmetrics import MetricWarning
+
+pytestmark = pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
+
+
+class HostTraffic(TorchDispatchMode):
+    """Records the operations that make the host wait for a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        reads = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(function.tags)
+        if function.__name__.startswith("index.") and all(i is None or i.dtype != torch.bool for i in args[1]):
+            reads = False  # only a boolean index makes the shape depend on values
+        if reads or function.__name__.startswith("lift_fresh"):
+            self.found.append(function.__name__)
+        return function(*args, **(kwargs or {}))
+
+
+def filled(cls, **options):
+    metric = cls(**options)
+    metric.update(**batch(cls))
+    return metric
+
+
+def result(cls):
+    values = floats(filled(cls).compute())
+    assert values
+    return values
+
+
+@pytest.mark.parametrize("variant", [0, 1])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_any_batching_and_order_give_the_same_bits(cls, variant, dtype):
+    inputs = apply(lambda t: t.to(dtype) if t.dtype == torch.float32 else t, batch(cls, 23, variant))
+    whole = scored(cls(error_bars=True), **inputs)
+    for size in (1, 5):
+        metric = cls(error_bars=True)
+        for index in torch.randperm(23).split(size):
+            metric.update(**rows(inputs, index))
+        assert floats(metric.compute()) == pytest.approx(whole, rel=0, abs=0, nan_ok=True)
+
+
+def test_working_in_pieces_gives_the_same_bits(cls, request):
+    whole = result(cls)
+    request.getfixturevalue("small_pieces")
+    assert result(cls) == whole
+
+
+def test_no_data_gives_no_keys_and_no_warning(cls):
+    metric = cls()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert metric.compute() == {}
+        assert scored(metric, **rows(batch(cls), slice(0))) == {}
+    assert scored(metric, **batch(cls)) == result(cls)
+
+
+def test_state_is_constant(cls):
+    metric = filled(cls)
+    shapes = {name: state.shape for name, state in metric.metric_state.items() if isinstance(state, torch.Tensor)}
+    metric.update(**batch(cls, 11, variant=1))
+    assert {name: metric.metric_state[name].shape for name in shapes} == shapes
+    assert len(metric.metric_state) == 1 + (cls.__name__ == "WaymoMotion")
+
+
+def test_update_and_forward_never_wait_for_the_device(cls):
+    if cls.__name__ in MAY_READ_SIZES:
+        pytest.skip("may read a size")
+    inputs = batch(cls)
+    inputs["subset"] = torch.zeros(subset_shape(inputs), dtype=torch.int64)
+    metric = cls(subsets=("a", "b"), error_bars=True)
+    with HostTraffic() as traffic:
+        metric.update(**inputs)
+        keys = metric(**inputs).keys()
+    assert not traffic.found
+    assert metric.to("meta")(**apply(lambda t: t.to("meta"), inputs)).keys() == keys
+
+
+def subset_shape(inputs):
+    if "gt_xyz" in inputs:
+        return inputs["gt_xyz"].shape[:-2]
+    first = next(iter(inputs.values()))
+    return first.shape[: 2 if first.ndim == 6 else 1]
+
+
+def test_a_subset_scores_as_its_items_would_alone(cls):
+    inputs, shape = batch(cls), subset_shape(batch(cls))
+    subset = torch.tensor([0, 1, 1, -1, 1, 0, 1]).view(7, *(1 for _ in shape[1:])).expand(shape)
+    values = scored(cls(subsets=("a", "b", "empty")), **inputs, subset=subset)
+    alone = scored(cls(), **rows(inputs, [1, 2, 4, 6]))
+    assert {key.removesuffix("/subset=b"): v for key, v in values.items() if key.endswith("/subset=b")} == alone
+    assert not any("empty" in key for key in values)
+    assert values.items() >= result(cls).items()
+
+
+@pytest.mark.parametrize("call", ["update", "forward"])
+def test_a_refused_call_loses_nothing(cls, call):
+    metric, inputs = filled(cls), batch(cls)
+    first = next(iter(inputs))
+    with pytest.raises(ValueError, match=r"\d"):
+        getattr(metric, call)(**{**inputs, first: inputs[first].flatten()})
+    with pytest.raises(TypeError, match="valid_msk"):
+        getattr(metric, call)(**inputs, valid_msk=None)
+    with pytest.raises(TypeError, match="valid_msk"):
+        getattr(MetricCollection([metric]), call)(**inputs, valid_msk=None)
+    with pytest.raises(ValueError, match="subset"):
+        getattr(metric, call)(**inputs, subset=torch.zeros(99))
+    assert metric.update_count == 1
+    assert floats(metric.compute()) == result(cls)
+
+
+def test_nan_predictions_give_nan_and_a_warning(cls):
+    inputs = batch(cls)
+    next(iter(inputs.values()))[:3] = torch.nan
+    with pytest.warns(MetricWarning, match="valid_mask"):
+        values = scored(cls(), **inputs)
+    assert all(value != value for key, value in values.items() if "/subset=" not in key)
+
+
+def test_inputs_are_not_modified_and_may_be_arrays(cls):
+    inputs = batch(cls)
+    arrays = {name: value.numpy() if isinstance(value, torch.Tensor) else value for name, value in inputs.items()}
+    assert scored(cls(), **arrays) == result(cls)
+    for name, value in batch(cls).items():
+        assert_close(*(v if torch.is_tensor(v) else vars(v) for v in (inputs[name], value)), equal_nan=True)
+
+
+def test_forward_returns_the_batch_and_accumulates(cls):
+    metric, twin, second = filled(cls), filled(cls), batch(cls, seed=1)
+    next(iter(second.values())).requires_grad_()
+    values = metric(**second)
+    assert not any(value.requires_grad or value.ndim for value in values.values())
+    assert {key: value for key, value in floats(values).items() if value == value} == scored(cls(), **second)
+    assert floats(metric.clone().compute()) == scored(twin, **second)
+
+
+def test_flush_computes_then_resets(cls):
+    metric = filled(cls)
+    assert floats(metric.flush()) == result(cls)
+    assert metric.compute() == {}
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: m.clone(), lambda m: pickle.loads(pickle.dumps(m))])
+def test_copies_are_independent(cls, duplicate):
+    metric = filled(cls)
+    twin = duplicate(metric)
+    assert floats(twin.compute()) == result(cls)
+    assert scored(twin, **batch(cls, seed=1)) != floats(metric.compute()) == result(cls)
+
+
+def test_state_dict_and_merge_state(cls):
+    metric, loaded, merged = filled(cls), cls(), cls()
+    assert not metric.state_dict()
+    metric.persistent(True)
+    assert loaded.compute() == {}
+    loaded.load_state_dict(metric.state_dict())
+    assert floats(loaded.compute()) == result(cls)
+    merged.update(**batch(cls, seed=1))
+    merged.merge_state(metric)
+    assert floats(merged.compute()) == scored(metric, **batch(cls, seed=1))
+    with pytest.raises(ValueError, match="state"):
+        cls(error_bars=True).merge_state(metric)
+    with pytest.raises(RuntimeError, match="Unexpected key"):
+        cls(error_bars=True).load_state_dict(metric.state_dict())
+
+
+def test_casts_of_a_parent_leave_the_state_whole(cls):
+    metric = filled(cls)
+    torch.nn.ModuleList([metric]).half().to(torch.bfloat16).type(torch.float16).double()
+    metric.set_dtype(torch.float16)
+    assert floats(metric.compute()) == result(cls)
+
+
+def test_built_on_the_meta_device(cls):
+    with torch.device("meta"):
+        metric = cls()
+    assert scored(metric.to_empty(device="cpu"), **batch(cls)) == result(cls)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_changes_no_bit(cls, dtype):
+    metric, inputs = cls(), batch(cls)
+    with torch.autocast("cpu", dtype):
+        metric.update(**inputs)
+    assert floats(metric.compute()) == result(cls)
+
+
+def test_usable_after_inference_mode(cls):
+    with torch.inference_mode():
+        metric = filled(cls)
+        metric.reset()
+    assert scored(metric, **batch(cls)) == result(cls)
+
+
+def test_a_collection_keeps_metrics_apart_after_an_empty_first_batch(cls):
+    collection = MetricCollection({"plain": cls(), "twin": cls(), "bars": cls(error_bars=True)})
+    collection.update(**rows(batch(cls), slice(0)))
+    values = scored(collection, **batch(cls))
+    for member in collection:
+        assert {key: values[f"{member}_{key}"] for key in result(cls)} == result(cls)
+    assert any(key.endswith("_sem") for key in values)
+
+
+@pytest.mark.parametrize("call", ["update", "__call__"])
+def test_a_compiled_step_is_compiled_once(cls, call):
+    torch.compiler.reset()
+    metric, twin, graphs = cls(), cls(), []
+    inputs = batch(cls, 2)
+    first = next(iter(inputs))
+
+    @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    def step(inputs):
+        getattr(metric, call)(**{**inputs, first: inputs[first] * 1})
+
+    for _ in range(4):
+        step(inputs)
+        twin.update(**inputs)
+    assert len(graphs) == 1
+    assert floats(metric.compute()) == floats(twin.compute())
+
+
+@needs_cuda
+def test_cuda_agrees_with_the_cpu(cls):
+    metric, inputs = cls().cuda(), apply(torch.Tensor.cuda, batch(cls))
+    metric.update(**inputs)
+    torch.cuda.set_sync_debug_mode("default" if cls.__name__ in MAY_READ_SIZES else "error")
+    try:
+        metric(**inputs)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert floats(metric.compute()) == pytest.approx(result(cls), rel=1e-5, abs=1e-6)
+    with pytest.raises(RuntimeError, match=r"metric\.to"):
+        cls().update(**inputs)
