@@ -53,7 +53,7 @@ def test_a_collection_does_not_merge_metrics_that_agree_on_the_first_batch():
 
 def test_hand_written_compute_groups_are_refused():
     with pytest.raises(ValueError, match="compute_groups"):
-        MetricCollection([ADE(), FDE()], compute_groups=[["ADE", "FDE"]]).update(*errors(1))
+        scored(MetricCollection([ADE(), FDE()], compute_groups=[["ADE", "FDE"]]), *errors(1))
 
 
 def test_running_window_and_single_key_views():

@@ -1,6 +1,6 @@
 """Trajectory-prediction and planning metrics that give the same number on any number of GPUs."""
 
-from trajmetrics import baselines, distributed, functional
+from trajmetrics import baselines, distributed, functional, losses
 from trajmetrics._core.scores import Scores
 from trajmetrics.metrics.base import MetricWarning, TrajectoryMetric
 from trajmetrics.metrics.displacement import ADE, FDE, DisplacementMetrics, MinADE, MinFDE
@@ -19,4 +19,5 @@ __all__ = [
     "baselines",
     "distributed",
     "functional",
+    "losses",
 ]

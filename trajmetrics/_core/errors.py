@@ -48,7 +48,7 @@ class ModeErrors:
         name = "final steps" if kind == "fde" else "steps so far"
         if name not in self._memo:
             if kind == "fde":
-                self._memo[name] = at_steps(self.observed, self._steps())
+                self._memo[name] = at_steps(self.observed, self.steps())
             else:
                 self._memo[name] = self._running_total(self.observed)
         return self._memo[name]
@@ -71,7 +71,7 @@ class ModeErrors:
         """The lowest whole-path error among the first ``k`` modes and the first mode with it, ``[*batch, (N), 1]``."""
         return self.table(select, k)[..., 0].min(-1, keepdim=True)
 
-    def _steps(self) -> Tensor:
+    def steps(self) -> Tensor:
         """The index that each column ends on: the last observed step, then the horizons."""
         if "steps" not in self._memo:
             pred, ends = self.forecast.pred, tuple(horizon - 1 for horizon in self.horizons)
@@ -99,7 +99,7 @@ class ModeErrors:
         dtype = torch.int32 if values.dtype == torch.bool else values.dtype
         if not self.horizons:
             return values.sum(-1, keepdim=True, dtype=dtype)
-        return at_steps(values.cumsum(-1, dtype=dtype), self._steps())
+        return at_steps(values.cumsum(-1, dtype=dtype), self.steps())
 
     def _running_mean(self, step_errors: Tensor) -> Tensor:
         totals, counts = self._running_total(step_errors), self.support("ade")
@@ -117,12 +117,12 @@ class ModeErrors:
 
     def _fde(self) -> Tensor:
         if "distances" in self._memo:
-            return at_steps(self._distances(), self._steps())
+            return at_steps(self._distances(), self.steps())
         pred, gt, channels = self.forecast.pred, self.forecast.gt, self.forecast.channels
         if self.observed is None and not self.horizons:
             pred, gt = pred[..., -1:, :], gt[..., -1:, :]
         else:
-            pred, gt = points_at_steps(pred, self._steps(), channels), points_at_steps(gt, self._steps(), channels)
+            pred, gt = points_at_steps(pred, self.steps(), channels), points_at_steps(gt, self.steps(), channels)
         table = distances(pred, gt, channels, self.support("fde"))
         return table if self.order is None else take_modes(table, self.order)
 
