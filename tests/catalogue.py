@@ -9,10 +9,10 @@ from torchmetrics import Metric
 import trajmetrics
 
 ABSTRACT = {trajmetrics.TrajectoryMetric}
-EXPORTED = [getattr(module, name) for module in (trajmetrics,) for name in module.__all__]
+EXPORTED = [getattr(module, name) for module in (trajmetrics, trajmetrics.leaderboards) for name in module.__all__]
 CLASSES = [c for c in EXPORTED if inspect.isclass(c) and issubclass(c, Metric) and c not in ABSTRACT]
 #: These test agents against each other or a map, and may read a size to cull.
-MAY_READ_SIZES = set()
+MAY_READ_SIZES = {"AgentCollisionRate", "ArgoverseMultiWorld", "WaymoMotion"}
 
 
 def forecasts(items, variant):
@@ -25,7 +25,25 @@ def forecasts(items, variant):
     return {"pred_xyz": pred, "gt_xyz": gt.where(mask[..., None], torch.nan), "valid_mask": mask, "probs": probs}
 
 
-MAKERS = {}
+def waymo(items, variant):
+    tracks, groups, modes, members = [(6, 4, 6, 1), (4, 2, 3, 2), (5, 3, 8, 1)][variant]
+    velocity = 3 * torch.randn(items, tracks, 1, 2) + 0.2 * torch.randn(items, tracks, 91, 2).cumsum(2)
+    xy = 5 * torch.randn(items, tracks, 1, 2) + 0.1 * velocity.cumsum(2)
+    heading = velocity[..., 1:].atan2(velocity[..., :1])
+    index = torch.rand(items, tracks).argsort(1)[:, : groups * members].view(items, groups, members)
+    future = xy[torch.arange(items).view(-1, 1, 1), index][:, :, None, :, 15::5]
+    return {
+        "prediction_trajectory": future + 1.5 * torch.randn(items, groups, modes, members, 16, 2),
+        "prediction_score": torch.randint(1, 9, (items, groups, modes)) / 8,
+        "ground_truth_trajectory": torch.cat([xy, 1 + 3 * torch.rand(items, tracks, 91, 2), heading, velocity], -1),
+        "ground_truth_is_valid": torch.rand(items, tracks, 91) > 0.1,
+        "prediction_ground_truth_indices": index,
+        "prediction_ground_truth_indices_mask": torch.rand(items, groups, members) > 0.2,
+        "object_type": torch.randint(5, (items, tracks)),
+    }
+
+
+MAKERS = {"WaymoMotion": waymo}
 
 
 def batch(cls, items=7, variant=0, seed=0):

@@ -10,6 +10,7 @@ import torch
 ROOT = Path(__file__).parent.parent
 NAN = math.nan
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+TOLERANCES = pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-6), (torch.float32, 1e-5)])
 
 
 def on_x_axis(errors, dtype=torch.float32):

@@ -1,23 +1,36 @@
 """Trajectory-prediction and planning metrics that give the same number on any number of GPUs."""
 
-from trajmetrics import baselines, distributed, functional, losses
+from trajmetrics import baselines, distributed, functional, leaderboards, losses
 from trajmetrics._core.scores import Scores
 from trajmetrics.metrics.base import MetricWarning, TrajectoryMetric
+from trajmetrics.metrics.brier import BrierMinADE, BrierMinFDE
 from trajmetrics.metrics.displacement import ADE, FDE, DisplacementMetrics, MinADE, MinFDE
+from trajmetrics.metrics.joint import AgentCollisionRate, JointMinADE, JointMinFDE
+from trajmetrics.metrics.likelihood import KDENLL, MixtureNLL
+from trajmetrics.metrics.miss import MissRate
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ADE",
     "FDE",
+    "KDENLL",
+    "AgentCollisionRate",
+    "BrierMinADE",
+    "BrierMinFDE",
     "DisplacementMetrics",
+    "JointMinADE",
+    "JointMinFDE",
     "MetricWarning",
     "MinADE",
     "MinFDE",
+    "MissRate",
+    "MixtureNLL",
     "Scores",
     "TrajectoryMetric",
     "baselines",
     "distributed",
     "functional",
+    "leaderboards",
     "losses",
 ]

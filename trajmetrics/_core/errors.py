@@ -25,6 +25,7 @@ class ModeErrors:
         self.forecast, self.horizons, self.order = forecast, horizons, order
         self.observed = None if forecast.mask is None else forecast.mask.bool()
         self._memo: dict[str, Tensor] = {}
+        self._winners: dict[tuple[Kind, int | None], tuple[Tensor, Tensor]] = {}
 
     @classmethod
     def ranked(
@@ -69,7 +70,9 @@ class ModeErrors:
 
     def winner(self, select: Kind, k: int | None) -> tuple[Tensor, Tensor]:
         """The lowest whole-path error among the first ``k`` modes and the first mode with it, ``[*batch, (N), 1]``."""
-        return self.table(select, k)[..., 0].min(-1, keepdim=True)
+        if (select, k) not in self._winners:
+            self._winners[select, k] = self.table(select, k)[..., 0].min(-1, keepdim=True)
+        return self._winners[select, k]
 
     def steps(self) -> Tensor:
         """The index that each column ends on: the last observed step, then the horizons."""

@@ -27,6 +27,11 @@ class Forecast(NamedTuple):
     def has_group_axis(self) -> bool:
         return self.pred.ndim - self.batch_ndim == 4
 
+    @property
+    def scored(self) -> Tensor | None:
+        """``[*batch]``: whether any step was observed. None without a mask."""
+        return None if self.mask is None else self.mask.bool().any(-1).view(self.batch_shape)
+
     def with_tensors(self, pred: Tensor, gt: Tensor, mask: Tensor | None, scores: Tensor | None) -> "Forecast":
         return Forecast(pred, gt, mask, scores, self.are_logits, self.channels, self.batch_ndim)
 

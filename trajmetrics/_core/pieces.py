@@ -1,6 +1,6 @@
 """Work on a large batch piece by piece: in cache on the CPU, and in bounded memory everywhere."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -40,3 +40,20 @@ def in_pieces(
             if part is not None:
                 result.narrow(axis, start, rows).copy_(part)
     return results
+
+
+def ragged_ranges(starts: Tensor, counts: Tensor, cost: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+    """Every pair ``(i, starts[i] + j)`` with ``j < counts[i]``, in pieces. A pair takes ``cost`` elements of memory.
+
+    This reads sizes from the device.
+    """
+    ends = counts.cumsum(0)
+    total = int(ends[-1]) if len(ends) else 0
+    size = max(1, piece_size(counts) // cost)
+    cuts = torch.searchsorted(ends, torch.arange(0, total, size, device=ends.device)[1:], right=True).tolist()
+    shifts, done = starts - ends + counts, 0
+    for first, last in zip([0, *cuts], [*cuts, len(counts)], strict=True):
+        owners = torch.repeat_interleave(counts[first:last]) + first
+        if len(owners):
+            yield owners, torch.arange(done, done + len(owners), device=ends.device) + shifts.index_select(0, owners)
+            done += len(owners)

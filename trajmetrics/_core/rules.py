@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trajmetrics._core.errors import Kind, ModeErrors, work_size
-from trajmetrics._core.groups import mean_and_std
+from trajmetrics._core.groups import mean_and_std, mean_over_groups
 from trajmetrics._core.inputs import Forecast
 from trajmetrics._core.keys import key_name
 from trajmetrics._core.options import Counts, check_counts, check_ks, check_positive
@@ -21,6 +21,7 @@ class Rule(NamedTuple):
     reduce: Callable[[ModeErrors, int | None], Tensor]  # errors, k -> [*batch, (N), C]
     kind: Kind  # the value exists where this kind of error does
     endpoints_only: bool = False
+    needs_ranking: bool = False  # even without k
 
 
 class RuleSet:
@@ -41,6 +42,7 @@ class RuleSet:
         self.time_step = check_positive("time_step", time_step)
         self.summary, self.last_wins_ties = not disable_summary, last_wins_ties
         self.endpoints_only = all(rule.endpoints_only for rule in rules)
+        self.needs_ranking = any(rule.needs_ranking for rule in rules)
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -68,7 +70,7 @@ class RuleSet:
         return Scores(_keys(self.names, self.ks, horizons, self.time_step, with_std), values, exists)
 
     def _evaluate(self, forecast: Forecast, horizons: tuple[int, ...], with_std: bool) -> tuple[Tensor, Tensor | None]:
-        if self.ks[-1] is None:
+        if self.ks[-1] is None and not self.needs_ranking:
             errors = ModeErrors(forecast, horizons)
         else:
             errors = ModeErrors.ranked(forecast, horizons, self.ks[-1], self.last_wins_ties)
@@ -79,8 +81,8 @@ class RuleSet:
 
         if with_std:
             values = torch.cat(mean_and_std(values, -2), -1)
-        elif forecast.has_group_axis:
-            values = values.mean(-2) if values.shape[-2] > 1 else values.squeeze(-2)
+        else:
+            values = mean_over_groups(values, forecast.has_group_axis)
         if forecast.mask is None:
             return values, None
         supports = [

@@ -16,6 +16,7 @@ class Scores(NamedTuple):
         exists: Booleans that broadcast to ``values``; false leaves a value out of its mean. None keeps all.
         faults: For each kind of bad input, its description and booleans that mark where it was found.
         scene: If ``values`` is ``[scenes, len(keys)]``: the scene of each input row, ``[*batch]``, or -1.
+        kept: What a metric must keep of each sample because it cannot be summed. The base class ignores it.
     """
 
     keys: tuple[str, ...]
@@ -23,6 +24,7 @@ class Scores(NamedTuple):
     exists: Tensor | None = None
     faults: Mapping[str, Tensor] | None = None
     scene: Tensor | None = None
+    kept: Tensor | None = None
 
     def as_dict(self) -> dict[str, Tensor]:
         """One tensor for each key, NaN where the value does not exist."""

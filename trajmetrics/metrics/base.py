@@ -40,6 +40,8 @@ class TrajectoryMetric(Metric):
     higher_is_better: bool | None = False
     full_state_update: bool | None = False
 
+    #: A benchmark's rules in one line, for the ``repr``.
+    convention: ClassVar[str] = ""
     #: Descriptions of the bad input that :meth:`measure` may mark in ``Scores.faults``.
     faults: ClassVar[tuple[str, ...]] = ()
     #: If set, rewrites the ``(args, kwargs)`` of each update. ``LogMetrics`` drops repeated samples with it.
@@ -101,7 +103,8 @@ class TrajectoryMetric(Metric):
         return values
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
+        options = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
+        return "; ".join(filter(None, (options, self.convention)))
 
     @property
     def _table(self) -> Tensor:

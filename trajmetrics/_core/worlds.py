@@ -1,0 +1,114 @@
+"""Scenes of several agents, in which mode k of every agent makes up world k."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from trajmetrics._core.errors import Kind, ModeErrors, work_size
+from trajmetrics._core.groups import mean_over_groups
+from trajmetrics._core.inputs import Forecast
+from trajmetrics._core.modes import rank_modes, take_paths
+from trajmetrics._core.pieces import in_pieces
+from trajmetrics._core.scores import Scores
+from trajmetrics._core.tensors import nan_or_zero, widest_float
+
+NEGATIVE_SCENE = "a negative scene_index (hide padding with valid_mask)"
+SCORES_DISAGREE = "scores that differ from those of another row of their scene (a world has one score)"
+SCENE_FAULTS = (NEGATIVE_SCENE, SCORES_DISAGREE)
+
+
+class Worlds:
+    """Tensors of agents are ``[R, N, ...]`` for all R rows of the batch, and those of scenes ``[B, N, ...]``.
+
+    Counting the scenes would wait for the device, so there are B slots, of which some stay empty.
+    With ``ranked``, worlds are in order of their score.
+    """
+
+    def __init__(self, forecast: Forecast, scene_index: Tensor | None, kinds: Sequence[Kind], ranked: bool) -> None:
+        batch, device = forecast.batch_shape, forecast.pred.device
+        if len(batch) < (2 if scene_index is None else 1):
+            raise ValueError(
+                f"This metric scores whole scenes, and gt_xyz has the batch axes {tuple(batch)}: "
+                "pass scene_index= with the scene of each row, or padded input [B, A, ...]."
+            )
+        self.forecast, self.rows = forecast, batch.numel()
+        self.groups = forecast.pred.shape[-4] if forecast.has_group_axis else 1
+        self.dtype = torch.promote_types(forecast.pred.dtype, forecast.gt.dtype)
+        scored = forecast.scored
+        self.scored = torch.ones(self.rows, dtype=torch.bool, device=device) if scored is None else scored.flatten()
+        if scene_index is None:
+            slots = scene_index = torch.arange(batch[0], device=device)
+        else:
+            slots = torch.searchsorted(scene_index.sort().values, scene_index.contiguous())
+        self.slot = slots.repeat_interleave(batch[1:].numel())
+        self.sizes = torch.zeros_like(slots).index_add_(0, self.slot, self.scored.long())
+        self.faults = {NEGATIVE_SCENE: (scene_index < 0).repeat_interleave(batch[1:].numel()) & self.scored}
+
+        self.scores = self.order = None
+        if ranked and forecast.scores is not None:
+            self.scores = self._shared_scores(self._by_row(forecast.scores))
+            self.order = rank_modes(self.scores, None)
+        faulty = torch.stack(list(self.faults.values())).any(0)
+        self.poison = self.total(torch.where(faulty, torch.nan, 0).view(-1, 1, 1))
+        if self.scores is not None:
+            self.poison = self.poison + nan_or_zero(self.scores.amax(-1, keepdim=True))
+
+        def measure(*tensors: Tensor) -> list[Tensor]:
+            errors = ModeErrors(forecast.with_tensors(*tensors))
+            return [errors.table(kind).squeeze(-1) for kind in kinds]
+
+        tables = in_pieces(measure, forecast[:4], forecast.batch_ndim, work_size(forecast, "ade" not in kinds))
+        self.errors = {kind: self._by_row(table) for kind, table in zip(kinds, tables, strict=True)}
+        if self.order is not None:
+            self.errors = {kind: table.gather(-1, self.spread(self.order)) for kind, table in self.errors.items()}
+        self.means = {kind: self.mean(table) for kind, table in self.errors.items()}
+
+    def total(self, values: Tensor) -> Tensor:
+        """The sum over each scene's scored agents; in float64, so that their order does not show."""
+        values = values.to(widest_float(values)).where(self.scored.view(-1, 1, 1), 0)
+        return values.new_zeros(len(self.sizes), *values.shape[1:]).index_add(0, self.slot, values)
+
+    def mean(self, values: Tensor) -> Tensor:
+        return self.total(values) / self.sizes.clamp_min(1).view(-1, 1, 1) + self.poison
+
+    def spread(self, values: Tensor) -> Tensor:
+        """From scenes to their agents."""
+        return values.index_select(0, self.slot)
+
+    def best(self, kind: Kind, k: int | None) -> tuple[Tensor, Tensor]:
+        """The lowest mean error among the first k worlds and the first world with it, ``[B, N, 1]``."""
+        return self.means[kind][..., :k].min(-1, keepdim=True)
+
+    def in_best(self, kind: Kind, k: int | None) -> Tensor:
+        """Each agent's error in its scene's best world, ``[R, N, 1]``."""
+        lowest, world = self.best(kind, k)
+        return self.errors[kind].gather(-1, self.spread(world)) + self.spread(nan_or_zero(lowest))
+
+    def paths(self, worlds: Tensor) -> Tensor:
+        """Each agent's predicted x and y ``[R, N, W, T, 2]`` in its scene's ``worlds`` ``[B, N, W]``."""
+        modes = worlds if self.order is None else self.order.gather(-1, worlds)
+        pred = self.forecast.pred
+        return take_paths(pred.reshape(self.rows, self.groups, *pred.shape[-3:]), self.spread(modes))[..., :2]
+
+    def per_scene(self, keys: Sequence[str], columns: Sequence[Tensor]) -> Scores:
+        scene = self.slot.where(self.scored, -1).view(self.forecast.batch_shape)
+        return Scores(tuple(keys), self._join(columns), self.sizes.bool().unsqueeze(1), self.faults, scene)
+
+    def per_agent(self, keys: Sequence[str], columns: Sequence[Tensor]) -> Scores:
+        batch = self.forecast.batch_shape
+        return Scores(tuple(keys), self._join(columns).view(*batch, len(keys)), self.scored.view(*batch, 1))
+
+    def _join(self, columns: Sequence[Tensor]) -> Tensor:
+        return mean_over_groups(torch.cat([column.to(self.dtype) for column in columns], -1))
+
+    def _by_row(self, values: Tensor) -> Tensor:
+        return values.reshape(self.rows, self.groups, values.shape[-1])
+
+    def _shared_scores(self, scores: Tensor) -> Tensor:
+        """The scores of each scene's first scored row. Rows that differ from it are faults."""
+        rows = torch.arange(self.rows, device=scores.device).where(self.scored, self.rows)
+        first = torch.full_like(self.sizes, self.rows).scatter_reduce_(0, self.slot, rows, "amin")
+        shared = torch.cat([scores, scores.new_ones(1, *scores.shape[1:])]).index_select(0, first)
+        self.faults[SCORES_DISAGREE] = (scores != self.spread(shared)).flatten(1).any(1) & self.scored
+        return shared

@@ -1,0 +1,70 @@
+"""Displacement errors plus a penalty for the low probability of the best mode."""
+
+from functools import partial
+
+from torch import Tensor
+
+from trajmetrics._core.errors import Kind, ModeErrors
+from trajmetrics._core.inputs import check_forecast
+from trajmetrics._core.options import Counts
+from trajmetrics._core.probabilities import Demand, brier_penalty, probabilities, with_scores
+from trajmetrics._core.rules import Rule, RuleSet
+from trajmetrics._core.tensors import Array
+
+
+def compute_brier_minfde(
+    pred_xyz: Array,
+    gt_xyz: Array,
+    valid_mask: "Array | None" = None,
+    *,
+    probs: "Array | None" = None,
+    logits: "Array | None" = None,
+    k: Counts = None,
+    renormalise: bool = False,
+    only_xy: bool = True,
+    disable_summary: bool = False,
+) -> dict[str, Tensor]:
+    """``brier_min_fde``: the lowest FDE plus ``(1 - p)**2``, where p is that mode's probability.
+
+    Args:
+        renormalise: Divide the kept modes' probabilities by their sum, as Argoverse does. Otherwise they are used
+            as given, and one outside [0, 1] gives NaN.
+
+    The other arguments and the result are those of :func:`compute_minade`. Of equal modes, the likelier is the best.
+    """
+    forecast = with_scores(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy), "brier_min_fde")
+    return RuleSet([brier("fde", renormalise)], k, disable_summary=disable_summary)(forecast).as_dict()
+
+
+def compute_brier_minade(
+    pred_xyz: Array,
+    gt_xyz: Array,
+    valid_mask: "Array | None" = None,
+    *,
+    probs: "Array | None" = None,
+    logits: "Array | None" = None,
+    k: Counts = None,
+    renormalise: bool = False,
+    only_xy: bool = True,
+    disable_summary: bool = False,
+) -> dict[str, Tensor]:
+    """``brier_min_ade``: as :func:`compute_brier_minfde`, with the ADE of that same lowest-FDE mode."""
+    forecast = with_scores(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy), "brier_min_ade")
+    return RuleSet([brier("ade", renormalise)], k, disable_summary=disable_summary)(forecast).as_dict()
+
+
+def brier(kind: Kind, renormalise: bool) -> Rule:
+    """The rule behind the keys ``brier_min_ade`` and ``brier_min_fde``."""
+    return Rule(f"brier_min_{kind}", partial(_brier, kind, renormalise), kind, kind == "fde", needs_ranking=True)
+
+
+def brier_demand(renormalise: bool) -> Demand:
+    return "any scale" if renormalise else "unit range"
+
+
+def _brier(kind: Kind, renormalise: bool, errors: ModeErrors, k: int | None) -> Tensor:
+    assert errors.order is not None
+    best = errors.best(kind, "fde", k)
+    probs = probabilities(errors.forecast.scores, errors.forecast.are_logits, brier_demand(renormalise))
+    kept = probs.to(best.dtype).gather(-1, errors.order[..., :k])
+    return best + brier_penalty(kept, errors.winner("fde", k)[1], renormalise)

@@ -1,0 +1,108 @@
+"""Metrics of whole scenes, in which mode k of every agent makes up world k."""
+
+import torch
+from torch import Tensor
+
+from trajmetrics._core.encounters import collided
+from trajmetrics._core.errors import Kind
+from trajmetrics._core.inputs import Forecast, check_forecast, check_scene_index
+from trajmetrics._core.keys import key_name
+from trajmetrics._core.options import Counts, check_ks, check_positive
+from trajmetrics._core.scores import Scores
+from trajmetrics._core.tensors import Array
+from trajmetrics._core.worlds import Worlds
+
+
+def compute_joint_minade(
+    pred_xyz: Array,
+    gt_xyz: Array,
+    valid_mask: "Array | None" = None,
+    *,
+    probs: "Array | None" = None,
+    logits: "Array | None" = None,
+    scene_index: "Array | None" = None,
+    k: Counts = None,
+    only_xy: bool = True,
+) -> dict[str, Tensor]:
+    """``joint_min_ade``: the lowest, over worlds, of the mean ADE of a scene's observed agents.
+
+    Scenes are padded, ``[B, A, ...]``, or ragged, with ``scene_index``. For ``k``, the rows of a scene must have
+    the same scores; otherwise it is NaN. The other arguments are those of :func:`compute_minade`.
+
+    Returns:
+        Metres for each scene: ``[B]``, or one for each distinct ``scene_index`` in ascending order.
+    """
+    return _per_scene("ade", check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy), scene_index, k)
+
+
+def compute_joint_minfde(
+    pred_xyz: Array,
+    gt_xyz: Array,
+    valid_mask: "Array | None" = None,
+    *,
+    probs: "Array | None" = None,
+    logits: "Array | None" = None,
+    scene_index: "Array | None" = None,
+    k: Counts = None,
+    only_xy: bool = True,
+) -> dict[str, Tensor]:
+    """``joint_min_fde``: as :func:`compute_joint_minade`, for the FDE."""
+    return _per_scene("fde", check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy), scene_index, k)
+
+
+def compute_agent_collision_rate(
+    pred_xyz: Array,
+    gt_xyz: Array,
+    valid_mask: "Array | None" = None,
+    *,
+    probs: "Array | None" = None,
+    logits: "Array | None" = None,
+    scene_index: "Array | None" = None,
+    k: Counts = None,
+    threshold: float = 1.0,
+    between_steps: bool = False,
+) -> dict[str, Tensor]:
+    """``agent_collision_rate``: the share of the kept worlds in which an agent comes too near another predicted one.
+
+    Args:
+        gt_xyz: Only its shape is read, to tell agents from modes.
+        threshold: The distance between centres, in metres, below which two agents collide.
+        between_steps: Also test the straight moves between steps.
+
+    Returns:
+        ``[*batch]``. Scenes are given as for :func:`compute_joint_minade`.
+    """
+    forecast, ks = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits), check_ks(k)
+    scenes = check_scene_index(scene_index, forecast.batch_shape, forecast.pred)
+    return agent_collisions(forecast, scenes, ks, check_positive("threshold", threshold), between_steps).as_dict()
+
+
+def joint_minimum(kind: Kind, forecast: Forecast, scene_index: Tensor | None, ks: tuple[int | None, ...]) -> Scores:
+    worlds = Worlds(forecast, scene_index, [kind], ranked=ks != (None,))
+    return worlds.per_scene([key_name(f"joint_min_{kind}", k) for k in ks], [worlds.best(kind, k)[0] for k in ks])
+
+
+def agent_collisions(
+    forecast: Forecast,
+    scene_index: Tensor | None,
+    ks: tuple[int | None, ...],
+    threshold: float,
+    between_steps: bool,
+    per_scene: bool = False,
+) -> Scores:
+    worlds = Worlds(forecast, scene_index, [], ranked=ks != (None,))
+    kept = torch.arange(forecast.pred.shape[-3], device=forecast.pred.device)[: ks[-1]]
+    hits = collided(worlds, kept.expand(len(worlds.sizes), worlds.groups, -1), threshold, between_steps)
+    keys, rates = [key_name("agent_collision_rate", k) for k in ks], [hits[..., :k].mean(-1, keepdim=True) for k in ks]
+    if per_scene:
+        return worlds.per_scene(keys, [worlds.mean(rate) for rate in rates])
+    return worlds.per_agent(keys, rates)._replace(faults=worlds.faults)
+
+
+def _per_scene(kind: Kind, forecast: Forecast, scene_index: "Array | None", k: Counts) -> dict[str, Tensor]:
+    scenes = check_scene_index(scene_index, forecast.batch_shape, forecast.pred)
+    values = joint_minimum(kind, forecast, scenes, check_ks(k)).as_dict()
+    if scenes is None:
+        return values
+    slots = torch.searchsorted(scenes.sort().values, scenes.unique())
+    return {key: value[slots] for key, value in values.items()}

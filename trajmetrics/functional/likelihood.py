@@ -1,0 +1,120 @@
+"""Negative log-likelihoods of the truth."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from trajmetrics._core.distances import squared_distances
+from trajmetrics._core.groups import mean_over_groups
+from trajmetrics._core.inputs import Forecast, check_forecast
+from trajmetrics._core.pieces import in_pieces
+from trajmetrics._core.probabilities import probabilities, with_scores
+from trajmetrics._core.scores import Scores
+from trajmetrics._core.tensors import Array
+
+LOWEST_LOG_DENSITY = -20.0
+SINGULAR = "a step whose samples coincide or lie on one line, where no kernel density exists"
+
+
+def compute_mixture_nll(
+    pred_xyz: Array,
+    gt_xyz: Array,
+    valid_mask: "Array | None" = None,
+    *,
+    probs: "Array | None" = None,
+    logits: "Array | None" = None,
+) -> Tensor:
+    """Lyft Level 5's score, ``-log sum_k p_k exp(-sum_t d_kt**2 / 2)``: unit variance, and no ``2 pi`` term.
+
+    Returns:
+        ``[*batch]``. NaN if no step was observed, or if the probabilities do not sum to 1.
+    """
+    forecast = with_scores(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits), "mixture_nll")
+    return mixture_nll(forecast).as_dict()["mixture_nll"]
+
+
+def compute_kde_nll(pred_xyz: Array, gt_xyz: Array, valid_mask: "Array | None" = None) -> Tensor:
+    """Trajectron++'s score: the negative log-density under a Gaussian kernel density of the K samples.
+
+    The density is fitted at each step with Scott's rule, its log is held above -20, and observed steps are averaged.
+
+    Returns:
+        ``[*batch]``. NaN if no step was observed, or if at one the samples coincide or lie on a line.
+    """
+    return kde_nll(check_forecast(pred_xyz, gt_xyz, valid_mask)).as_dict()["kde_nll"]
+
+
+def mixture_nll(forecast: Forecast) -> Scores:
+    return _scores("mixture_nll", _mixture_nll, forecast)[0]
+
+
+def kde_nll(forecast: Forecast) -> Scores:
+    if forecast.pred.shape[-3] < 3:
+        raise ValueError(f"A kernel density in the plane needs at least 3 samples, got K={forecast.pred.shape[-3]}.")
+    scores, singular = _scores("kde_nll", _kde_nll, forecast)
+    return scores._replace(faults={SINGULAR: singular})
+
+
+def _scores(key: str, function: Callable[[Forecast], tuple[Tensor, ...]], forecast: Forecast) -> tuple:
+    values, *others = in_pieces(
+        lambda *tensors: function(forecast.with_tensors(*tensors)),
+        forecast[:4],
+        forecast.batch_ndim,
+        forecast.pred.numel(),
+    )
+    scored = forecast.scored
+    values = mean_over_groups(values, forecast.has_group_axis)
+    return Scores((key,), values, None if scored is None else scored.unsqueeze(-1)), *others
+
+
+def _mixture_nll(forecast: Forecast) -> tuple[Tensor]:
+    assert forecast.scores is not None
+    observed = None if forecast.mask is None else forecast.mask.bool()
+    squares = squared_distances(forecast.pred, forecast.gt, 2, observed).sum(-1)
+    scores = forecast.scores.to(squares.dtype)
+    if observed is not None:
+        scores = scores.where(observed.any(-1), 1 / scores.shape[-1])
+    if forecast.are_logits:
+        log_probs = scores.log_softmax(-1)
+    else:
+        probs = probabilities(scores, False, "sum to one")
+        log_probs = probs.masked_fill(probs == 0, 1).log().masked_fill(probs == 0, -torch.inf)  # no 0 * inf backward
+    return (-log_probs.sub(squares, alpha=0.5).logsumexp(-1, keepdim=True),)
+
+
+def _kde_nll(forecast: Forecast) -> tuple[Tensor, Tensor]:
+    samples = forecast.pred.shape[-3]
+    observed = None if forecast.mask is None else forecast.mask.bool()
+    x, y = ((forecast.pred[..., c] - forecast.gt[..., c]).contiguous() for c in (0, 1))  # [..., K, T]
+    if observed is not None:
+        x, y = x.where(observed, 0), y.where(observed, 0)
+
+    def total(values: Tensor) -> Tensor:
+        return values.sum(-2, keepdim=True)
+
+    def centred(values: Tensor) -> Tensor:
+        shifted = values - values[..., :1, :]  # equal samples then give exactly 0
+        return shifted - total(shifted) / samples
+
+    # The covariance's Cholesky factor, by regressing y on x: in float32 a determinant would cancel.
+    dx, dy = centred(x), centred(y)
+    spread_x = total(dx * dx)
+    no_spread = spread_x == 0
+    spread_x = spread_x.masked_fill(no_spread, 1)
+    slope = total(dx * dy) / spread_x
+    spread_rest = total((dy - slope * dx).square())
+    singular = no_spread | (spread_rest <= (8 * torch.finfo(x.dtype).eps) ** 2 * slope.square() * spread_x)
+    bandwidth = samples ** (-1 / 3) / (samples - 1)
+    variance_x, variance_rest = spread_x * bandwidth, spread_rest.masked_fill(singular, 1) * bandwidth
+
+    exponents = x.square() * (-0.5 / variance_x) + (y - slope * x).square() * (-0.5 / variance_rest)
+    peak = exponents.amax(-2, keepdim=True).detach()
+    kernels = total((exponents - peak).clamp_min(-60).exp())  # exp is slow where it underflows
+    log_density = peak + kernels.log() - (variance_x.log() + variance_rest.log()) / 2 - math.log(2 * math.pi * samples)
+    nll = -log_density.clamp_min(LOWEST_LOG_DENSITY).masked_fill(singular, torch.nan)
+    if observed is None:
+        return nll.mean(-1), singular.flatten(forecast.batch_ndim).any(-1)
+    mean = nll.where(observed, 0).sum(-1) / observed.sum(-1).clamp_min(1)
+    return mean, (singular & observed).flatten(forecast.batch_ndim).any(-1)

@@ -1,0 +1,72 @@
+"""Trajectory-shape buckets, and mean average precision from the kept scores."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from trajmetrics._core.tensors import integers, nan_or_zero
+from trajmetrics.leaderboards.waymo.inputs import Config, Groups
+
+# In order of priority: a group takes the highest shape of its members.
+STATIONARY, STRAIGHT, STRAIGHT_RIGHT, STRAIGHT_LEFT, RIGHT_TURN, LEFT_TURN, LEFT_U_TURN, RIGHT_U_TURN = range(8)
+BUCKETS = 7
+
+# The columns of a record: one for each mode of each group. A label for each measurement step follows.
+TYPE, BUCKET, IS_FIRST_MODE, SCORE, LABELS = range(5)
+UNDEFINED, MISS, BEST_MATCH, FURTHER_MATCH = -1, 0, 1, 2
+
+
+def shapes(track: Tensor, valid: Tensor, now: int) -> Tensor:
+    """The shape of each track ``[..., steps, 7]`` from step ``now`` to its last valid one; -1 if it has none."""
+    last = (valid * integers(range(valid.shape[-1]), valid)).amax(-1)
+    x, y, _, _, heading, vx, vy = track[..., now, :].double().unbind(-1)
+    end = track.gather(-2, last[..., None, None].expand(*last.shape, 1, 7)).squeeze(-2).double()
+    dx, dy = end[..., 0] - x, end[..., 1] - y
+    ahead, left = dx * heading.cos() + dy * heading.sin(), dy * heading.cos() - dx * heading.sin()
+    turn = ((end[..., 4] - heading + math.pi) % (2 * math.pi) - math.pi).abs()
+    slow = torch.maximum(vx.square() + vy.square(), end[..., 5:].square().sum(-1)) < 2**2
+
+    straight = torch.where(left.abs() < 2.5, STRAIGHT, torch.where(left < 0, STRAIGHT_RIGHT, STRAIGHT_LEFT))
+    to_the_right, to_the_left = (
+        torch.where(ahead < 0, RIGHT_U_TURN, RIGHT_TURN),
+        torch.where(ahead < 0, LEFT_U_TURN, LEFT_TURN),
+    )
+    shape = torch.where(turn < math.pi / 6, straight, torch.where(left < 0, to_the_right, to_the_left))
+    shape = shape.masked_fill(slow & (dx.square() + dy.square() < 3**2), STATIONARY)
+    return shape.where(valid[..., now] & (last > now), -1)
+
+
+def records(groups: Groups, config: Config, matches: Tensor, defined: Tensor) -> Tensor:
+    """``[G, K, LABELS + H]`` in float32, from ``matches`` ``[G, K, H]`` that are ``defined`` ``[G, H]``."""
+    shape = shapes(groups.track, groups.valid, config.track_history_samples).amax(1)
+    bucket = shape.masked_fill(shape == RIGHT_U_TURN, RIGHT_TURN)
+    scores, order = groups.scores[:, : matches.shape[1]].sort(descending=True)
+    matches = matches.float().gather(1, order.unsqueeze(-1).expand_as(matches))
+    labels = matches * matches.cumsum(1).clamp_max(FURTHER_MATCH) + nan_or_zero(scores).unsqueeze(-1)
+    labels = labels.where((defined & (bucket >= 0).unsqueeze(1)).unsqueeze(1), UNDEFINED)
+    first = torch.arange(scores.shape[1], device=scores.device) == 0
+    head = torch.broadcast_tensors(groups.type[:, None], bucket[:, None], first, scores)
+    return torch.cat([torch.stack([column.float() for column in head], -1), labels], -1)
+
+
+def mean_average_precisions(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """mAP and soft mAP ``[2, H]`` of the records of one type, sorted by falling score; and which H have samples."""
+    horizons = rows.shape[1] - LABELS
+    totals = rows.new_zeros(2, horizons, dtype=torch.float64)
+    buckets = torch.zeros_like(totals[0])
+    for bucket in range(BUCKETS):
+        columns = rows[rows[:, BUCKET] == bucket].t().contiguous()
+        labels = columns[LABELS:]
+        groups = ((labels != UNDEFINED) * columns[IS_FIRST_MODE].bool()).sum(1)
+        # Among equal scores false positives come first, so precision peaks at the end of each run of them.
+        ends = columns[SCORE].unique_consecutive(return_counts=True)[1].cumsum(0) - 1
+        best, misses, further = (
+            (labels == label).cumsum(1)[:, ends].double() for label in (BEST_MATCH, MISS, FURTHER_MATCH)
+        )
+        precision = best / torch.stack([best + misses + further, best + misses]).clamp_min(1)
+        envelope = precision.flip(-1).cummax(-1).values.flip(-1)
+        gained = best.diff(prepend=best.new_zeros(horizons, 1))
+        totals += (gained * envelope).sum(-1) / groups.clamp_min(1) + nan_or_zero(labels).sum(1)
+        buckets += groups > 0
+    return totals / buckets, buckets > 0

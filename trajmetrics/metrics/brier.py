@@ -1,0 +1,42 @@
+"""BrierMinADE and BrierMinFDE."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from trajmetrics._core.errors import Kind
+from trajmetrics._core.inputs import Forecast
+from trajmetrics._core.options import Counts
+from trajmetrics._core.probabilities import BAD_PROBS, probability_faults, with_scores
+from trajmetrics._core.rules import RuleSet
+from trajmetrics._core.scores import Scores
+from trajmetrics.functional.brier import brier, brier_demand
+from trajmetrics.metrics.forecast import RuleMetric
+
+
+class BrierMetric(RuleMetric):
+    kind: ClassVar[Kind]
+    faults = (BAD_PROBS["unit range"], BAD_PROBS["any scale"])
+
+    def __init__(
+        self, *, k: Counts = None, renormalise: bool = False, disable_summary: bool = False, **kwargs: Any
+    ) -> None:
+        rules = RuleSet([brier(self.kind, renormalise)], k, disable_summary=disable_summary)
+        super().__init__(rules, {"renormalise": renormalise}, **kwargs)
+        self.demand = brier_demand(renormalise)
+
+    def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores:
+        forecast = with_scores(forecast, type(self).__name__)
+        return self.rules(forecast)._replace(faults=probability_faults(forecast, self.demand))
+
+
+class BrierMinADE(BrierMetric):
+    """``brier_min_ade``: the ADE of the lowest-FDE mode, plus ``(1 - p)**2`` of that mode."""
+
+    kind = "ade"
+
+
+class BrierMinFDE(BrierMetric):
+    """``brier_min_fde``: the lowest FDE plus ``(1 - p)**2`` of that mode. See ``functional.compute_brier_minfde``."""
+
+    kind = "fde"
