@@ -90,6 +90,7 @@ EXACT = {
     "padded": lambda: loader(SCENES, padded),
     "ragged": lambda: loader(SCENES, ragged),
     "one scene a batch": lambda: loader(SCENES, flat, 1),
+    "scenes of several items": lambda: loader(AGENTS, lambda b: inputs(b) | {"scene_index": torch.arange(len(b)) // 2}),
     "no repeats": lambda: loader(SCENES[:10], flat),
 }
 UNKNOWABLE = {
@@ -116,6 +117,10 @@ def run_rank(package, folder):
             trainer(pl, limit_val_batches=1, **two).validate(module(pl), make(), verbose=False)
         except ValueError as error:
             results[name] = str(error)
+    late = module(pl)
+    late.validation_step = lambda batch, batch_idx: None
+    late.on_validation_batch_end = lambda outputs, batch, index: late.update_all(batch)
+    results["late"] = trainer(pl, **two).validate(late, loader(AGENTS), verbose=False)[0]
     results["kept"] = trainer(pl, keep_repeats=True, **two).validate(module(pl), loader(AGENTS), verbose=False)[0]
     Path(folder, f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
     torch.distributed.destroy_process_group()

@@ -93,6 +93,19 @@ def test_predictions_are_widened_before_subtracting(dtype):
     assert scored(MinFDE(), pred, gt) == {"min_fde": 0.25}
 
 
+def test_large_integer_coordinates_lose_nothing():
+    assert compute_fde(np.array([[500_000_001, 0]]), np.array([[500_000_000, 0]])) == 1
+
+
+def test_a_mask_in_the_wrong_place_is_named():
+    pred, mask = torch.zeros(2, 5, 2), torch.ones(2, 5).bool()
+    for function in (compute_ade, compute_minade):
+        with pytest.raises(ValueError, match="valid_mask="):
+            function(pred, pred, mask)
+    with pytest.raises(ValueError, match="masked array"):
+        compute_ade(pred, np.ma.masked_equal(pred.numpy(), 0))
+
+
 def test_float64_is_kept():
     pred = torch.tensor([[[4e6 + 1e-3, 0]]], dtype=torch.float64)
     metric = MinFDE()

@@ -41,6 +41,10 @@ def test_it_says_at_the_first_batch_when_it_cannot_find_the_repeats(two_ranks):
         assert results["kept"]["val/ade_n"] == len(AGENTS) + 1
 
 
+def test_an_update_in_the_batch_end_hook_is_filtered_too(two_ranks):
+    assert [results["late"]["val/ade_n"] for results in two_ranks] == [len(AGENTS)] * 2
+
+
 def test_no_warning_on_our_account(two_ranks):
     assert not [text for text in two_ranks[0]["warnings"] if any(word in text for word in ("/ade", "ADE", ".log"))]
 

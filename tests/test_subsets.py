@@ -24,6 +24,11 @@ def test_flags_let_subsets_overlap(dtype):
     assert values == {"ade": 2, "ade/subset=car": 3, "ade/subset=hard": 4}
 
 
+def test_indices_in_the_place_of_flags_are_reported():
+    with pytest.warns(MetricWarning, match="flags are 0 or 1"):
+        scored(ADE(subsets=("a", "b")), *errors(1), subset=[[0, -1]])
+
+
 def test_one_subset_takes_plain_booleans():
     assert scored(ADE(subsets=["hard"]), *errors(4, 2), subset=[True, False])["ade/subset=hard"] == 4
 

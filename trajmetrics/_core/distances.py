@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trajmetrics._core.tensors import integers, needs_grad, root
+from trajmetrics._core.tensors import needs_grad, root, step_indices
 
 
 def squared_distances(pred: Tensor, gt: Tensor, channels: int = 2, observed: Tensor | None = None) -> Tensor:
@@ -40,7 +40,7 @@ def zero_unobserved(temporary: Tensor, observed: Tensor) -> Tensor:
 
 def last_observed(observed: Tensor) -> Tensor:
     """``[..., T]`` flags to the ``[..., 1]`` index of the last one set; 0 if none is."""
-    return (observed * integers(range(observed.shape[-1]), observed)).amax(-1, keepdim=True)
+    return (observed * step_indices(observed)).amax(-1, keepdim=True)
 
 
 def at_steps(values: Tensor, steps: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class ModeErrors:
         """Of the ``keep`` best-scored modes, or the first ``keep`` without scores."""
         if forecast.scores is not None:
             return cls(forecast, horizons, rank_modes(forecast.scores, keep, last_wins_ties))
-        return cls(forecast.with_tensors(forecast.pred[..., :keep, :, :], *forecast[1:4]), horizons)
+        return cls(forecast._replace(pred=forecast.pred[..., :keep, :, :]), horizons)
 
     def table(self, kind: Kind, k: int | None = None) -> Tensor:
         """Mean, final or worst error of the first ``k`` modes. Meaningless where :meth:`support` is 0."""
@@ -66,7 +66,7 @@ class ModeErrors:
             values = take_modes(table, winner).squeeze(-2)
             if select == "fde":  # unlike the ADE, it has not read every step
                 values = values + nan_or_zero(table.sum(-2))
-        return values.add(lowest.detach(), alpha=0)
+        return values.add(lowest.detach(), alpha=0)  # 0 * NaN: a choice that read a NaN spoils the value
 
     def winner(self, select: Kind, k: int | None) -> tuple[Tensor, Tensor]:
         """The lowest whole-path error among the first ``k`` modes and the first mode with it, ``[*batch, (N), 1]``."""

@@ -32,6 +32,10 @@ class Forecast(NamedTuple):
         """``[*batch]``: whether any step was observed. None without a mask."""
         return None if self.mask is None else self.mask.bool().any(-1).view(self.batch_shape)
 
+    @property
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+        return self.pred, self.gt, self.mask, self.scores
+
     def with_tensors(self, pred: Tensor, gt: Tensor, mask: Tensor | None, scores: Tensor | None) -> "Forecast":
         return Forecast(pred, gt, mask, scores, self.are_logits, self.channels, self.batch_ndim)
 
@@ -49,7 +53,7 @@ def check_forecast(
     only_xy: bool = True,
 ) -> Forecast:
     pred = check_positions(pred_xyz, "pred_xyz")
-    gt = check_truth(gt_xyz, "gt_xyz", pred.device)
+    gt = check_truth(gt_xyz, "gt_xyz", pred)
     pred_shape, gt_shape = pred.shape, gt.shape
     batch_ndim, mode_ndim = gt.ndim - 2, pred.ndim - gt.ndim
     if not 0 <= mode_ndim <= 2 or pred_shape[:batch_ndim] != gt_shape[:-2] or pred_shape[-2] != gt_shape[-2]:
@@ -85,16 +89,18 @@ def check_positions(value: Array, name: str, device: torch.device | None = None)
     return positions
 
 
-def check_truth(value: Array, name: str, device: torch.device | None = None) -> Tensor:
+def check_truth(value: Array, name: str, pred: Tensor) -> Tensor:
     """Recorded positions, in float32 or float64. Arithmetic with them widens a 16-bit prediction first."""
-    truth = check_positions(value, name, device)
-    if truth.dtype.is_floating_point and truth.dtype.itemsize < 4:
+    truth = check_positions(value, name, pred.device)
+    if not truth.dtype.is_floating_point:  # float32 holds integers only up to 2**24
+        return truth.float() if pred.dtype.is_floating_point and pred.dtype.itemsize <= 4 else truth.double()
+    if truth.dtype.itemsize < 4:
         raise ValueError(
             f"{name} is {truth.dtype}, too coarse for 16-bit ground truth to be scored: at 1 km bfloat16 resolves "
             '4 m, and errors read 0. The usual cause is precision="bf16-true" (or "16-true"), which casts the batch. '
             'Use "bf16-mixed", or keep the ground truth in float32 from the dataset on; casting it back does not help.'
         )
-    return widen(truth)
+    return truth
 
 
 def check_shape(value: Array, name: str, shape: tuple[int, ...], rule: str, like: Tensor) -> Tensor:

@@ -1,9 +1,10 @@
 """Checks of the options that metrics and functions share."""
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeAlias
+
+import torch
 
 Counts: TypeAlias = int | Sequence[int] | None
 Select: TypeAlias = Literal["ade", "fde", "horizon"]
@@ -13,17 +14,31 @@ DEFAULT_HORIZONS = (5, 10, 30, 50)
 
 def check_count(name: str, value: Any, minimum: int = 1) -> int:
     """A whole number of steps or modes."""
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < minimum:
+    count = _plain(name, value)
+    if isinstance(count, bool) or not isinstance(count, int) or count < minimum:
         unit = " Horizons count steps from 1, not seconds." if "horizon" in name else ""
         raise ValueError(f"{name} takes integers of at least {minimum}, got {value!r}.{unit}")
-    return operator.index(value)
+    return count
+
+
+def check_flag(name: str, value: Any) -> bool:
+    return bool(_plain(name, value))
+
+
+def _plain(name: str, value: Any) -> Any:
+    """A scalar of NumPy, torch or ``torch.compile`` as a Python constant, which a key name can hold."""
+    if isinstance(value, int | float):
+        return torch.fx.experimental.symbolic_shapes.guard_scalar(value) if torch.compiler.is_compiling() else value
+    if getattr(value, "ndim", 0):
+        raise ValueError(f"{name} takes one value, got an array {tuple(value.shape)}. Pass a mask as valid_mask=.")
+    return value.item() if hasattr(value, "item") else value
 
 
 def check_counts(name: str, values: Any) -> tuple[int, ...]:
     """None, one count or several, as a sorted tuple without repeats."""
     if values is None:
         return ()
-    if hasattr(values, "tolist"):
+    if not isinstance(values, int | tuple | list) and hasattr(values, "tolist"):
         values = values.tolist()
     if not isinstance(values, Iterable):
         values = (values,)
@@ -39,8 +54,8 @@ def check_ks(k: Counts) -> tuple[int | None, ...]:
 
 
 def check_positive(name: str, value: Any, *, or_zero: bool = False) -> float:
-    is_number = isinstance(value, float | int) or hasattr(value, "__float__")
-    if not is_number or not (0 < value < math.inf or (or_zero and value == 0)):
+    value = _plain(name, value)
+    if not isinstance(value, int | float) or not (0 < value < math.inf or (or_zero and value == 0)):
         raise ValueError(f"{name} must be a finite number {'of at least' if or_zero else 'above'} 0, got {value!r}.")
     return float(value)
 

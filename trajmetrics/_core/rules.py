@@ -10,7 +10,7 @@ from trajmetrics._core.errors import Kind, ModeErrors, work_size
 from trajmetrics._core.groups import mean_and_std, mean_over_groups
 from trajmetrics._core.inputs import Forecast
 from trajmetrics._core.keys import key_name
-from trajmetrics._core.options import Counts, check_counts, check_ks, check_positive
+from trajmetrics._core.options import Counts, check_counts, check_flag, check_ks, check_positive
 from trajmetrics._core.pieces import in_pieces
 from trajmetrics._core.scores import Scores
 from trajmetrics._core.tensors import cached, nan_or_zero
@@ -40,7 +40,7 @@ class RuleSet:
         self.ks = check_ks(k)
         self.horizons = check_counts("timestep_horizons", timestep_horizons)
         self.time_step = check_positive("time_step", time_step)
-        self.summary, self.last_wins_ties = not disable_summary, last_wins_ties
+        self.summary, self.last_wins_ties = not check_flag("disable_summary", disable_summary), last_wins_ties
         self.endpoints_only = all(rule.endpoints_only for rule in rules)
         self.needs_ranking = any(rule.needs_ranking for rule in rules)
 
@@ -63,7 +63,7 @@ class RuleSet:
         with_std = self.summary and forecast.has_group_axis and pred.shape[-4] > 1
         values, exists = in_pieces(
             lambda *tensors: self._evaluate(forecast.with_tensors(*tensors), horizons, with_std),
-            forecast[:4],
+            forecast.tensors,
             forecast.batch_ndim,
             work_size(forecast, self.endpoints_only, (1 + len(horizons)) * len(self.ks)),
         )

@@ -9,7 +9,9 @@ from trajmetrics._core.inputs import check_indices, check_shape
 from trajmetrics._core.scores import Scores
 from trajmetrics._core.tensors import Array, as_tensor
 
-BAD_SUBSET = "a subset index out of range (it counts from 0 in the order of `subsets`, and -1 means none)"
+BAD_SUBSET = (
+    "a subset index out of range (it counts from 0 in the order of `subsets`, and -1 means none; flags are 0 or 1)"
+)
 
 
 def check_subset_names(subsets: Sequence[str]) -> tuple[str, ...]:
@@ -31,17 +33,23 @@ def row_members(subset: Array, count: int, blocks: Sequence[Scores]) -> tuple[Te
     is_flag = subset.dtype == torch.bool
     if scene is not None and len(batch) == 2 and subset.shape == ((batch[0], count) if is_flag else batch[:1]):
         subset = subset.unsqueeze(1).expand(*batch, *subset.shape[1:])  # one entry for each padded scene
-    if subset.shape == (*batch, count) or (is_flag and count == 1 and subset.shape == batch):
-        return subset.bool().reshape(-1, count), None
     if is_flag:
-        check_shape(subset, "subset", (*batch, count), "[*batch, S] when it holds booleans", like)
-    index = check_indices(subset, "subset", batch, f"an index [*batch], or booleans [*batch, {count}]", like).flatten()
-    out_of_range = (index < -1) | (index >= count)
+        if count > 1 or subset.shape != batch:
+            check_shape(subset, "subset", (*batch, count), "[*batch, S] when it holds booleans", like)
+        return subset.reshape(-1, count), None
+    if count > 1 and subset.shape == (*batch, count):  # flags as zeros and ones
+        flags = subset.reshape(-1, count)
+        members, out_of_range = flags == 1, ((flags != 0) & (flags != 1)).any(1)
+    else:
+        rule = f"an index [*batch], or booleans [*batch, {count}]"
+        index = check_indices(subset, "subset", batch, rule, like).flatten()
+        members = index.unsqueeze(1) == torch.arange(count, device=index.device)
+        out_of_range = (index < -1) | (index >= count)
     if scene is not None:  # padding may carry any index
         out_of_range &= scene.flatten() >= 0
     elif blocks[0].exists is not None:
         out_of_range &= blocks[0].exists.bool().expand_as(like).any(-1).flatten()
-    return index.unsqueeze(1) == torch.arange(count, device=index.device), out_of_range
+    return members, out_of_range
 
 
 def sample_members(members: Tensor, block: Scores) -> Tensor:

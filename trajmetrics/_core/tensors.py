@@ -30,6 +30,8 @@ def as_tensor(value: Any, name: str, device: torch.device | None = None) -> Tens
     """A tensor as it is; an array or a list as a tensor on ``device``."""
     if isinstance(value, Tensor):
         return value
+    if type(value).__name__ == "MaskedArray" and value.mask.any():
+        raise ValueError(f"{name} is a masked array, whose mask would be lost: pass its .data, and valid_mask.")
     if hasattr(value, "strides") and (not value.flags.writeable or min(value.strides, default=0) < 0):
         value = value.copy()  # torch shares neither read-only nor reversed arrays
     try:
@@ -48,11 +50,18 @@ def widest_float(like: Tensor) -> torch.dtype:
     return torch.float32 if like.is_mps else torch.float64
 
 
-def integers(values: tuple[int, ...] | range, like: Tensor) -> Tensor:
+def integers(values: tuple[int, ...], like: Tensor) -> Tensor:
     """``values`` as an int64 tensor on the device of ``like``, uploaded once. Do not modify it."""
     if torch.compiler.is_compiling() or type(like) is not Tensor:  # traced tensors must stay out of the cache
-        return torch.tensor(list(values), device=like.device)
+        return torch.tensor(values, device=like.device)
     return _upload(values, like.device)
+
+
+def step_indices(like: Tensor) -> Tensor:
+    """0, 1, ... along the last axis of ``like``; kept like :func:`integers`."""
+    if torch.compiler.is_compiling() or type(like) is not Tensor:
+        return torch.arange(like.shape[-1], device=like.device)
+    return _upload(range(like.shape[-1]), like.device)
 
 
 @lru_cache(maxsize=1024)

@@ -58,7 +58,7 @@ class Worlds:
             errors = ModeErrors(forecast.with_tensors(*tensors))
             return [errors.table(kind).squeeze(-1) for kind in kinds]
 
-        tables = in_pieces(measure, forecast[:4], forecast.batch_ndim, work_size(forecast, "ade" not in kinds))
+        tables = in_pieces(measure, forecast.tensors, forecast.batch_ndim, work_size(forecast, "ade" not in kinds))
         self.errors = {kind: self._by_row(table) for kind, table in zip(kinds, tables, strict=True)}
         if self.order is not None:
             self.errors = {kind: table.gather(-1, self.spread(self.order)) for kind, table in self.errors.items()}

@@ -171,4 +171,4 @@ def mode_errors(forecast: Forecast, kind: Kind) -> Tensor:
         table, support = errors.table(kind), errors.support(kind)
         return (table if support is None else table.where(support.bool(), torch.nan),)
 
-    return in_pieces(measure, forecast[:4], forecast.batch_ndim, work_size(forecast, kind == "fde"))[0]
+    return in_pieces(measure, forecast.tensors, forecast.batch_ndim, work_size(forecast, kind == "fde"))[0]

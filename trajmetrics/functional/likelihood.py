@@ -60,7 +60,7 @@ def kde_nll(forecast: Forecast) -> Scores:
 def _scores(key: str, function: Callable[[Forecast], tuple[Tensor, ...]], forecast: Forecast) -> tuple:
     values, *others = in_pieces(
         lambda *tensors: function(forecast.with_tensors(*tensors)),
-        forecast[:4],
+        forecast.tensors,
         forecast.batch_ndim,
         forecast.pred.numel(),
     )

@@ -2,15 +2,17 @@
 
 import importlib
 import importlib.util
+import inspect
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from copy import copy
+from typing import Any, NamedTuple
 
 import torch
 from torchmetrics import Metric, MetricCollection
 
 from trajmetrics._core.tensors import widest_float
-from trajmetrics.lightning.repeats import find_repeats
+from trajmetrics.lightning.repeats import RepeatFilter
 from trajmetrics.metrics.base import TrajectoryMetric
 
 # Each package's Trainer recognises only its own Callback class.
@@ -20,7 +22,16 @@ _PACKAGES = [
 if not _PACKAGES:
     raise ModuleNotFoundError('LogMetrics needs Lightning. In a clone of trajmetrics: pip install ".[lightning]"')
 
-States = list[dict[str, Any]]
+States = dict[int, dict[str, Any]]  # by the metric's id
+
+
+class Found(NamedTuple):
+    """One of our metrics, with its attribute path and what collections put around its keys."""
+
+    path: str
+    prefix: str
+    postfix: str
+    metric: TrajectoryMetric
 
 
 class LogMetrics(*(importlib.import_module(name).Callback for name in _PACKAGES)):  # type: ignore[misc]
@@ -33,39 +44,27 @@ class LogMetrics(*(importlib.import_module(name).Callback for name in _PACKAGES)
 
     def __init__(self, keep_repeats: bool = False) -> None:
         self.keep_repeats = keep_repeats
-        self._found: list[tuple[str, str, str, TrajectoryMetric]] = []
-        self._slot = ("train", 0)  # the stage and dataloader whose state the metrics hold now
-        self._parked: dict[tuple[str, int], States] = {}
-        self._batches: dict[tuple[str, int], int] = {}
-        self._before_batch: States | None = None
+        self._forget()
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        self._found, self._slot, self._parked, self._batches = [], ("train", 0), {}, {}
-        self._before_batch = None
+        self._forget()
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        self._start("train", pl_module)
+        self._start_epoch(trainer, pl_module, "train", pl_module.training_step)
 
     def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        self._start("val", pl_module)
+        self._start_epoch(trainer, pl_module, "val", pl_module.validation_step)
 
     def on_test_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        self._start("test", pl_module)
+        self._start_epoch(trainer, pl_module, "test", pl_module.test_step)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self._start_batch(trainer, ("train", 0), batch_idx)
+        self._start_batch(("train", 0), batch_idx)
 
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        self._start_batch(trainer, (self._slot[0], dataloader_idx), batch_idx)
-
-    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        for *_, metric in self._found:
-            metric.input_filter = None
-        if self._before_batch is not None:
-            self._restore(self._before_batch)
-            self._before_batch = None
+        self._start_batch((self._slot[0], dataloader_idx), batch_idx)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._log(trainer, pl_module, "train")
@@ -78,34 +77,50 @@ class LogMetrics(*(importlib.import_module(name).Callback for name in _PACKAGES)
         self._switch(("train", 0))
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        self._restore([])
+        self._restore({})
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._end_batch()
 
     on_train_start = on_train_epoch_start  # a run that resumes within an epoch skips the latter
     on_test_batch_start = on_validation_batch_start
-    on_validation_batch_end = on_test_batch_end = on_exception = on_train_batch_end
     on_test_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
 
-    def _start(self, stage: str, module: torch.nn.Module) -> None:
-        if not self._found:
-            self._found = list({id(found[-1]): found for found in _find_metrics(module)}.values())
-            self._restore([])
-        self._switch((stage, 0))
-        self._restore([])
-        self._parked = {slot: states for slot, states in self._parked.items() if slot[0] != stage}
-        self._batches = {slot: count for slot, count in self._batches.items() if slot[0] != stage}
+    def _forget(self) -> None:
+        self._found: list[Found] = []
+        self._metrics: dict[int, TrajectoryMetric] = {}
+        self._slot = ("train", 0)  # the stage and dataloader whose state the metrics hold now
+        self._parked: dict[tuple[str, int], States] = {}
+        self._filters: dict[tuple[str, int], RepeatFilter] = {}
+        self._before_batch: States | None = None
 
-    def _start_batch(self, trainer: Any, slot: tuple[str, int], batch_index: int) -> None:
+    def _start_epoch(self, trainer: Any, module: torch.nn.Module, stage: str, step: Callable) -> None:
+        self._switch((stage, 0))
+        self._found = list({(id(f.metric), f.prefix, f.postfix): f for f in _find_metrics(module)}.values())
+        self._metrics = {id(found.metric): found.metric for found in self._found}
+        self._restore({})
+        self._parked = {slot: states for slot, states in self._parked.items() if slot[0] != stage}
+        groups, fetches = _loader_groups(trainer), "dataloader_iter" in inspect.signature(step).parameters
+        if fetches and len(groups) > 1:
+            raise ValueError("LogMetrics cannot keep dataloaders apart in a step that takes dataloader_iter.")
+        self._filters.update({(stage, index): RepeatFilter(loaders, fetches) for index, loaders in enumerate(groups)})
+
+    def _start_batch(self, slot: tuple[str, int], batch_index: int) -> None:
         self._switch(slot)
-        seen = self._batches.get(slot, 0)
-        self._batches[slot] = seen + 1
-        if self.keep_repeats or seen != batch_index:  # resumed within the epoch: positions are unknown
-            return
-        repeats = find_repeats(_loader_groups(trainer)[slot[1]], batch_index)
-        if repeats is not None:
-            self._before_batch = self._states() if repeats.whole_batch else None
-            for *_, metric in self._found:
+        repeats = self._filters[slot]
+        if not self.keep_repeats and repeats.start_batch(batch_index):
+            self._before_batch = self._states() if repeats.all_repeats else None
+            for metric in self._metrics.values():
                 metric.input_filter = repeats
+
+    def _end_batch(self) -> None:
+        """Called when the next thing starts, because the module's own batch-end hook comes after a callback's."""
+        for metric in self._metrics.values():
+            metric.input_filter = None
+        if self._before_batch is not None:
+            self._restore(self._before_batch)
+            self._before_batch = None
 
     def _log(self, trainer: Any, module: Any, stage: str) -> None:
         groups = len(_loader_groups(trainer))
@@ -128,34 +143,29 @@ class LogMetrics(*(importlib.import_module(name).Callback for name in _PACKAGES)
                         _log_value(module, f"{stage}/{name}", value, to_loggers=name == logged)
 
     def _switch(self, slot: tuple[str, int]) -> None:
+        self._end_batch()
         if slot != self._slot:
             self._parked[self._slot] = self._states()
-            self._restore(self._parked.pop(slot, []))
+            self._restore(self._parked.pop(slot, {}))
             self._slot = slot
 
     def _states(self) -> States:
-        return [
-            {name: list(state) if isinstance(state, list) else state for name, state in metric.metric_state.items()}
-            for *_, metric in self._found
-        ]
+        return {key: {name: copy(state) for name, state in m.metric_state.items()} for key, m in self._metrics.items()}
 
     def _restore(self, states: States) -> None:
         """Reset every metric, and give it its entry of ``states`` if there is one."""
-        for *_, metric in self._found:
+        for metric in self._metrics.values():
             metric.reset()
-        for (*_, metric), state in zip(self._found, states, strict=False):
-            metric.merge_state(state)
+        for key in states.keys() & self._metrics.keys():
+            self._metrics[key].merge_state(states[key])
 
 
-def _find_metrics(
-    module: torch.nn.Module, path: str = "self", prefix: str = "", postfix: str = ""
-) -> Iterator[tuple[str, str, str, TrajectoryMetric]]:
-    """Each of our metrics, with its attribute path and the prefix and postfix that collections give its keys."""
+def _find_metrics(module: torch.nn.Module, path: str = "self", prefix: str = "", postfix: str = "") -> Iterator[Found]:
     for name, child in module.named_children():
         if isinstance(child, TrajectoryMetric):
             # A collection that is nested in another leaves its prefix and postfix on its members.
             before, after = getattr(child, "prefix", None) or "", getattr(child, "postfix", None) or ""
-            yield f"{path}.{name}", prefix + before, after + postfix, child
+            yield Found(f"{path}.{name}", prefix + before, after + postfix, child)
         elif isinstance(child, MetricCollection):
             yield from _find_metrics(child, f"{path}.{name}", child.prefix or "", child.postfix or "")
         elif not isinstance(child, Metric):  # a wrapper, such as Running, manages what it wraps

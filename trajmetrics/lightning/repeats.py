@@ -4,80 +4,94 @@ The sampler deals items out in turn and pads at the end, so the repeats are the 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.utils.data import BatchSampler, DistributedSampler
 
 from trajmetrics._core.tensors import as_tensor
 
-Inputs = tuple[tuple, dict[str, Any]]
+_KNOWN_LAYOUTS = ("DistributedSampler.__iter__", "DistributedSamplerWrapper.__iter__")
 
 
-@dataclass(frozen=True)
-class Repeats:
-    """One batch of a loader that repeats samples on some rank. Called on an update's inputs, it drops them."""
+class RepeatFilter:
+    """Follows one epoch of the ``loaders`` that fill a batch. Called on an update's inputs, it drops the repeats."""
 
-    items: int | None  # dataset items in the batch; None if the loader does not let us know
-    real: int = 0  # how many of them, from the first, are no repeats
-    first: bool = False
+    def __init__(self, loaders: Sequence[Any], step_fetches_batches: bool) -> None:
+        samplers = [sampler for loader in loaders if (sampler := _padding_sampler(loader)) is not None]
+        batches = getattr(loaders[0], "batch_sampler", None)
+        self.sampler = samplers[0] if samplers else None  # None: no rank repeats a sample
+        self.obstacle = ""
+        if step_fetches_batches:
+            self.obstacle = "the step takes dataloader_iter"
+        elif len(loaders) > 1:
+            self.obstacle = "the loader is combined with others"
+        elif batches is not None and type(batches).__iter__ is not BatchSampler.__iter__:
+            self.obstacle = "the loader has a batch sampler of its own"
+        elif samplers and samplers[0].__iter__.__qualname__ not in _KNOWN_LAYOUTS:
+            self.obstacle = "the loader has a distributed sampler of its own"
+        self.batch_size = getattr(batches, "batch_size", 1)
+        self.batches_seen = 0
+        self.items = self.real = 0  # the dataset items in this batch, and how many of them, from the first, are real
+        self.ragged = False
+
+    def start_batch(self, index: int) -> bool:
+        """Whether this batch's updates must pass through the filter."""
+        self.batches_seen += 1
+        if self.sampler is None:
+            return False
+        if self.obstacle:
+            return True
+        if index != self.batches_seen - 1:  # resumed within the epoch, at an unknown position
+            return False
+        positions = range(len(self.sampler))[index * self.batch_size : (index + 1) * self.batch_size]
+        real_positions = len(range(self.sampler.rank, len(self.sampler.dataset), self.sampler.num_replicas))
+        self.items, self.real = len(positions), sum(position < real_positions for position in positions)
+        return True
 
     @property
-    def whole_batch(self) -> bool:
-        return self.items is not None and self.real == 0
+    def all_repeats(self) -> bool:
+        return self.real == 0 < self.items
 
-    def __call__(self, args: tuple, kwargs: dict[str, Any]) -> Inputs:
-        if self.items is None:
-            raise _cannot_tell("the loader is combined with others, or has a sampler or batch sampler of its own")
-        if self.items == 1 or self.whole_batch:
+    def __call__(self, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+        if self.obstacle:
+            raise _cannot_tell(self.obstacle)
+        if self.items == 1:
             return args, kwargs
-        rows = len(next(value for value in (*args, *kwargs.values()) if hasattr(value, "__len__")))
+        lengths = {len(value) for value in (*args, *kwargs.values()) if _has_rows(value)}
+        scene_index = kwargs.get("scene_index")
+        self.ragged |= lengths != {self.items}
+        if len(lengths) > 1 or (scene_index is None and lengths != {self.items}):
+            rows = " and ".join(map(str, sorted(lengths)))
+            raise _cannot_tell(f"update got {rows} rows for {self.items} dataset items, and no scene_index to fit them")
+
         keep: Any = slice(self.real)
-        if kwargs.get("scene_index") is None:
-            if rows != self.items:
-                raise _cannot_tell(f"update got {rows} rows for {self.items} dataset items, and no scene_index")
-        elif self.first or self.real < self.items:  # reading it waits for the device: twice an epoch at most
-            scene_index = as_tensor(kwargs["scene_index"], "scene_index").cpu()
-            if ((scene_index >= 0) & (scene_index < self.items)).all():
-                keep = (scene_index < self.real).numpy()
-            elif rows != self.items:
+        # Reading the index waits for the device, so only in the first batch and in the one with the repeat.
+        if scene_index is not None and (self.batches_seen == 1 or self.real < self.items):
+            scenes = as_tensor(scene_index, "scene_index").cpu().long()
+            if self.ragged and ((scenes < 0) | (scenes >= self.items)).any():
                 raise _cannot_tell(f"scene_index does not number the batch's {self.items} dataset items from 0")
+            # Otherwise every row so far has been an item, and the index only groups them.
+            if self.ragged or torch.equal(scenes.sort().values, torch.arange(self.items)):
+                keep = (scenes < self.real).nonzero()[:, 0].tolist()
         if self.real == self.items:
             return args, kwargs
 
         def trimmed(value: Any) -> Any:
             if isinstance(value, list | tuple):
                 value = as_tensor(value, "each argument of update")
-            return (
-                value[keep] if getattr(value, "ndim", 1) and hasattr(value, "__len__") and len(value) == rows else value
-            )
+            return value[keep] if _has_rows(value) else value
 
         return tuple(map(trimmed, args)), {name: trimmed(value) for name, value in kwargs.items()}
 
 
-def find_repeats(loaders: Sequence[Any], batch_index: int) -> Repeats | None:
-    """For the batch that ``loaders`` give together. None if no rank repeats a sample."""
-    samplers = [_padding_sampler(loader) for loader in loaders]
-    if all(sampler is None for sampler in samplers):
-        return None
-    sampler, batches = samplers[0], getattr(loaders[0], "batch_sampler", None)
-    if (
-        sampler is None
-        or len(loaders) > 1
-        or type(sampler).__iter__.__qualname__
-        not in ("DistributedSampler.__iter__", "DistributedSamplerWrapper.__iter__")
-        or (batches is not None and type(batches).__iter__ is not BatchSampler.__iter__)
-    ):
-        return Repeats(None)
-    size = 1 if batches is None else batches.batch_size
-    positions = range(len(sampler))[batch_index * size : (batch_index + 1) * size]
-    real = sum(position * sampler.num_replicas + sampler.rank < len(sampler.dataset) for position in positions)
-    return Repeats(len(positions), real, batch_index == 0)
+def _has_rows(value: Any) -> bool:
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0 and not isinstance(value, str)
 
 
 def _padding_sampler(loader: Any) -> Any:
     for holder in (getattr(loader, "batch_sampler", None), loader):
-        sampler = getattr(holder, "sampler", None)
+        sampler: Any = getattr(holder, "sampler", None)
         if isinstance(sampler, DistributedSampler) and getattr(sampler, "total_size", 0) > len(sampler.dataset):  # type: ignore[arg-type]
             return sampler
     return None

@@ -64,7 +64,7 @@ class TrajectoryMetric(Metric):
         self._dtype = torch.float32  # an idle rank's list state is sent in this dtype
         self.columns = Columns(keys, check_subset_names(subsets), error_bars, flat_keys, self.faults)
         self.settings = dict(settings or {})
-        if subsets:
+        if self.columns.subsets:
             self.settings["subsets"] = self.columns.subsets
         if error_bars:
             self.settings["error_bars"] = True
@@ -101,6 +101,12 @@ class TrajectoryMetric(Metric):
         values = self.compute()
         self.reset()
         return values
+
+    def merge_state(self, incoming_state: "dict[str, Any] | Metric") -> None:
+        """Add the samples of another metric of the same class and options."""
+        if isinstance(incoming_state, TrajectoryMetric) and incoming_state.state_name != self.state_name:
+            raise ValueError(f"Cannot merge the state of {incoming_state!r} into {self!r}: their options differ.")
+        super().merge_state(incoming_state)
 
     def extra_repr(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())

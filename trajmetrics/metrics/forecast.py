@@ -19,6 +19,30 @@ class ForecastMetric(TrajectoryMetric):
         super().__init__(keys, settings if only_xy else {**settings, "only_xy": False}, **kwargs)
         self.only_xy = only_xy
 
+    def update(  # type: ignore[override]
+        self,
+        pred_xyz: Array,
+        gt_xyz: Array,
+        valid_mask: "Array | None" = None,
+        *,
+        probs: "Array | None" = None,
+        logits: "Array | None" = None,
+        scene_index: "Array | None" = None,
+        subset: "Array | None" = None,
+        **unknown: Any,  # without this, MetricCollection would drop a misspelt keyword in silence
+    ) -> None:
+        """Add a batch: ``pred_xyz`` ``[*batch, (N), (K), T, D]`` against ``gt_xyz`` ``[*batch, T, D]``.
+
+        Args:
+            valid_mask: ``[*batch, T]``, true or nonzero where the truth was observed.
+            probs, logits: Mode scores, shaped like ``pred_xyz`` without T and D. Give one at most.
+            scene_index: ``[B]``, the scene of each row within this batch.
+            subset: An index ``[*batch]`` into ``subsets`` (-1 for none), or booleans ``[*batch, S]``.
+        """
+        if unknown:
+            raise TypeError(f"{type(self).__name__}.update got an unexpected keyword argument: {', '.join(unknown)}.")
+        super().update(pred_xyz, gt_xyz, valid_mask, probs=probs, logits=logits, scene_index=scene_index, subset=subset)
+
     def measure(
         self,
         pred_xyz: Array,

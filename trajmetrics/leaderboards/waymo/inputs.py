@@ -93,7 +93,7 @@ def check_groups(
     types: Array,
 ) -> Groups:
     pred = check_positions(trajectory, "prediction_trajectory")
-    gt = check_truth(tracks, "ground_truth_trajectory", pred.device)
+    gt = check_truth(tracks, "ground_truth_trajectory", pred)
     steps = config.track_history_samples + 1 + config.track_future_samples
     if pred.ndim != 6 or pred.shape[4] != config.points or pred.shape[5] < 2 or 0 in pred.shape[2:4]:
         raise ValueError(

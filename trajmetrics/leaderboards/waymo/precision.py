@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from trajmetrics._core.tensors import integers, nan_or_zero
+from trajmetrics._core.distances import last_observed, points_at_steps
+from trajmetrics._core.tensors import nan_or_zero
 from trajmetrics.leaderboards.waymo.inputs import Config, Groups
 
 # In order of priority: a group takes the highest shape of its members.
@@ -19,9 +20,9 @@ UNDEFINED, MISS, BEST_MATCH, FURTHER_MATCH = -1, 0, 1, 2
 
 def shapes(track: Tensor, valid: Tensor, now: int) -> Tensor:
     """The shape of each track ``[..., steps, 7]`` from step ``now`` to its last valid one; -1 if it has none."""
-    last = (valid * integers(range(valid.shape[-1]), valid)).amax(-1)
+    last = last_observed(valid)
     x, y, _, _, heading, vx, vy = track[..., now, :].double().unbind(-1)
-    end = track.gather(-2, last[..., None, None].expand(*last.shape, 1, 7)).squeeze(-2).double()
+    end = points_at_steps(track, last, 7).squeeze(-2).double()
     dx, dy = end[..., 0] - x, end[..., 1] - y
     ahead, left = dx * heading.cos() + dy * heading.sin(), dy * heading.cos() - dx * heading.sin()
     turn = ((end[..., 4] - heading + math.pi) % (2 * math.pi) - math.pi).abs()
@@ -34,7 +35,7 @@ def shapes(track: Tensor, valid: Tensor, now: int) -> Tensor:
     )
     shape = torch.where(turn < math.pi / 6, straight, torch.where(left < 0, to_the_right, to_the_left))
     shape = shape.masked_fill(slow & (dx.square() + dy.square() < 3**2), STATIONARY)
-    return shape.where(valid[..., now] & (last > now), -1)
+    return shape.where(valid[..., now] & (last[..., 0] > now), -1)
 
 
 def records(groups: Groups, config: Config, matches: Tensor, defined: Tensor) -> Tensor:
