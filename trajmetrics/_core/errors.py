@@ -1,15 +1,16 @@
 """The error of every mode at every horizon, and the choice of the best mode."""
 
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Hashable
+from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor
 
 from trajmetrics._core.distances import at_steps, distances, last_observed, points_at_steps
 from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.modes import rank_modes, take_modes, take_paths
+from trajmetrics._core.modes import first_modes, rank_modes, take_modes, take_paths
 from trajmetrics._core.options import Select
-from trajmetrics._core.tensors import integers, nan_or_zero
+from trajmetrics._core.tensors import Result, integers, nan_or_zero
 
 Kind: TypeAlias = Literal["ade", "fde", "worst"]
 
@@ -24,8 +25,7 @@ class ModeErrors:
     def __init__(self, forecast: Forecast, horizons: tuple[int, ...] = (), order: Tensor | None = None) -> None:
         self.forecast, self.horizons, self.order = forecast, horizons, order
         self.observed = None if forecast.mask is None else forecast.mask.bool()
-        self._memo: dict[str, Tensor] = {}
-        self._winners: dict[tuple[Kind, int | None], tuple[Tensor, Tensor]] = {}
+        self._memo: dict[Hashable, Any] = {}
 
     @classmethod
     def ranked(
@@ -36,67 +36,71 @@ class ModeErrors:
             return cls(forecast, horizons, rank_modes(forecast.scores, keep, last_wins_ties))
         return cls(forecast._replace(pred=forecast.pred[..., :keep, :, :]), horizons)
 
+    def shared(self, name: Hashable, compute: Callable[[], Result]) -> Result:
+        """``compute()``, once for each name."""
+        if name not in self._memo:
+            self._memo[name] = compute()
+        return self._memo[name]
+
     def table(self, kind: Kind, k: int | None = None) -> Tensor:
         """Mean, final or worst error of the first ``k`` modes. Meaningless where :meth:`support` is 0."""
-        if kind not in self._memo:
-            self._memo[kind] = self._ade() if kind == "ade" else self._fde() if kind == "fde" else self._worst()
-        return self._memo[kind] if k is None else self._memo[kind][..., :k, :]
+        return first_modes(
+            self.shared(kind, self._ade if kind == "ade" else self._fde if kind == "fde" else self._worst), k
+        )
 
     def support(self, kind: Kind) -> Tensor | None:
         """``[*batch, *ones, C]``: how many observed steps each column rests on. None without a mask."""
-        if self.observed is None:
+        observed = self.observed
+        if observed is None:
             return None
-        name = "final steps" if kind == "fde" else "steps so far"
-        if name not in self._memo:
-            if kind == "fde":
-                self._memo[name] = at_steps(self.observed, self.steps())
-            else:
-                self._memo[name] = self._running_total(self.observed)
-        return self._memo[name]
+        if kind == "fde":
+            return self.shared("final steps", lambda: at_steps(observed, self.steps()))
+        return self.shared("steps so far", lambda: self._running_total(observed))
 
     def best(self, kind: Kind, select: Select, k: int | None) -> Tensor:
         """``[*batch, (N), C]``: the error of the best of the first ``k`` modes; NaN if any of them reads a NaN."""
+        if k == 1 or self.forecast.pred.shape[-3] == 1:  # nothing to choose
+            return self.table(kind, 1).squeeze(-2)
         if select == "horizon" or (select == kind and not self.horizons):
-            return self.table(kind, k).amin(-2)
-        lowest, winner = self.winner(select, k)
-        if kind == "ade" and "distances" not in self._memo:
-            values = self._ade_of(winner, k)
-        else:
-            table = self.table(kind, k)
-            values = take_modes(table, winner).squeeze(-2)
-            if select == "fde":  # unlike the ADE, it has not read every step
-                values = values + nan_or_zero(table.sum(-2))
-        return values.add(lowest.detach(), alpha=0)  # 0 * NaN: a choice that read a NaN spoils the value
+            return self.shared(("lowest", kind, k), lambda: self.table(kind, k).amin(-2))
+        return self.shared((kind, "at best", select, k), lambda: self._chosen_once(kind, select, k))
 
     def winner(self, select: Kind, k: int | None) -> tuple[Tensor, Tensor]:
         """The lowest whole-path error among the first ``k`` modes and the first mode with it, ``[*batch, (N), 1]``."""
-        if (select, k) not in self._winners:
-            self._winners[select, k] = self.table(select, k)[..., 0].min(-1, keepdim=True)
-        return self._winners[select, k]
+        return self.shared(("winner", select, k), lambda: self.table(select, k)[..., 0].min(-1, keepdim=True))
 
     def steps(self) -> Tensor:
         """The index that each column ends on: the last observed step, then the horizons."""
-        if "steps" not in self._memo:
-            pred, ends = self.forecast.pred, tuple(horizon - 1 for horizon in self.horizons)
-            if self.observed is None:
-                self._memo["steps"] = integers((pred.shape[-2] - 1, *ends), pred)
-            elif not ends:
-                self._memo["steps"] = last_observed(self.observed)
-            else:
-                first_column = integers((1,) + (0,) * len(ends), pred)
-                self._memo["steps"] = integers((0, *ends), pred).addcmul(first_column, last_observed(self.observed))
-        return self._memo["steps"]
+        return self.shared("steps", self._steps)
+
+    def step_errors(self) -> Tensor:
+        """``[*batch, *modes, T]``, 0 where not observed: the one distance pass."""
+        return self.shared(
+            "step errors", lambda: self._measure(self._paths() if self._drops_most else self.forecast.pred)
+        )
+
+    @property
+    def _drops_most(self) -> bool:
+        """Whether copying the kept paths out costs less than measuring the others too."""
+        return self.order is not None and 4 * self.order.shape[-1] <= 3 * self.forecast.pred.shape[-3]
 
     def _paths(self) -> Tensor:
-        if "paths" not in self._memo:
-            pred = self.forecast.pred
-            self._memo["paths"] = pred if self.order is None else take_paths(pred, self.order)
-        return self._memo["paths"]
+        return self.forecast.pred if self.order is None else take_paths(self.forecast.pred, self.order)
 
-    def _distances(self) -> Tensor:
-        if "distances" not in self._memo:
-            self._memo["distances"] = distances(self._paths(), self.forecast.gt, self.forecast.channels, self.observed)
-        return self._memo["distances"]
+    def _measure(self, paths: Tensor) -> Tensor:
+        return distances(paths, self.forecast.gt, self.forecast.channels, self.observed)
+
+    def _in_order(self, table: Tensor) -> Tensor:
+        """A table made from :meth:`step_errors`, with its modes in order."""
+        return table if self.order is None or self._drops_most else take_modes(table, self.order)
+
+    def _steps(self) -> Tensor:
+        pred, ends = self.forecast.pred, tuple(horizon - 1 for horizon in self.horizons)
+        if self.observed is None:
+            return integers((pred.shape[-2] - 1, *ends), pred)
+        if not ends:
+            return last_observed(self.observed)
+        return integers((0, *ends), pred).addcmul(integers((1,) + (0,) * len(ends), pred), last_observed(self.observed))
 
     def _running_total(self, values: Tensor) -> Tensor:
         dtype = torch.int32 if values.dtype == torch.bool else values.dtype
@@ -111,16 +115,11 @@ class ModeErrors:
         return totals / (counts.clamp_min(1) if totals.requires_grad else counts)
 
     def _ade(self) -> Tensor:
-        return self._running_mean(self._distances())
-
-    def _ade_of(self, winner: Tensor, k: int | None) -> Tensor:
-        paths = self._paths()
-        path = take_paths(paths, winner) + nan_or_zero(paths[..., :k, :, :].sum(-3, keepdim=True))
-        return self._running_mean(distances(path, self.forecast.gt, self.forecast.channels, self.observed)).squeeze(-2)
+        return self._in_order(self._running_mean(self.step_errors()))
 
     def _fde(self) -> Tensor:
-        if "distances" in self._memo:
-            return at_steps(self._distances(), self.steps())
+        if "step errors" in self._memo:
+            return self._in_order(at_steps(self.step_errors(), self.steps()))
         pred, gt, channels = self.forecast.pred, self.forecast.gt, self.forecast.channels
         if self.observed is None and not self.horizons:
             pred, gt = pred[..., -1:, :], gt[..., -1:, :]
@@ -130,7 +129,23 @@ class ModeErrors:
         return table if self.order is None else take_modes(table, self.order)
 
     def _worst(self) -> Tensor:
-        return torch.stack([self._distances()[..., :end].amax(-1) for end in (None, *self.horizons)], -1)
+        return self._in_order(
+            torch.stack([self.step_errors()[..., :end].amax(-1) for end in (None, *self.horizons)], -1)
+        )
+
+    def _chosen_once(self, kind: Kind, select: Kind, k: int | None) -> Tensor:
+        lowest, winner = self.winner(select, k)
+        if kind == "ade" and "step errors" not in self._memo:
+            # Only the winner is measured. The others are read once, for a NaN in any of them.
+            paths = self._paths()[..., :k, :, :]
+            path = take_paths(paths, winner) + nan_or_zero(paths.sum(-3, keepdim=True))
+            values = self._running_mean(self._measure(path)).squeeze(-2)
+        else:
+            table = self.table(kind, k)
+            values = take_modes(table, winner).squeeze(-2)
+            if select == "fde":  # unlike the ADE, it has not read every step
+                values = values + nan_or_zero(table.sum(-2))
+        return values.add(lowest.detach(), alpha=0)  # 0 * NaN: a choice that read a NaN spoils the value
 
 
 def work_size(forecast: Forecast, endpoints_only: bool, columns: int = 1) -> int:

@@ -13,6 +13,11 @@ def rank_modes(scores: Tensor, keep: int | None, last_wins_ties: bool = False) -
     return scores.argsort(dim=-1, descending=True, stable=True)[..., :keep]
 
 
+def first_modes(table: Tensor, k: int | None) -> Tensor:
+    """The first ``k`` of ``[..., K, C]``."""
+    return table if k is None or k >= table.shape[-2] else table.narrow(-2, 0, k)
+
+
 def take_modes(values: Tensor, modes: Tensor) -> Tensor:
     """``[..., K, C]`` at ``modes`` ``[..., M]``, to ``[..., M, C]``."""
     return values.gather(-2, modes.unsqueeze(-1).expand(*modes.shape, values.shape[-1]))

@@ -41,7 +41,7 @@ class RuleSet:
         self.horizons = check_counts("timestep_horizons", timestep_horizons)
         self.time_step = check_positive("time_step", time_step)
         self.summary, self.last_wins_ties = not check_flag("disable_summary", disable_summary), last_wins_ties
-        self.endpoints_only = all(rule.endpoints_only for rule in rules)
+        self.path_readers = sum(not rule.endpoints_only for rule in rules) * len(self.ks)
         self.needs_ranking = any(rule.needs_ranking for rule in rules)
 
     @property
@@ -65,7 +65,7 @@ class RuleSet:
             lambda *tensors: self._evaluate(forecast.with_tensors(*tensors), horizons, with_std),
             forecast.tensors,
             forecast.batch_ndim,
-            work_size(forecast, self.endpoints_only, (1 + len(horizons)) * len(self.ks)),
+            work_size(forecast, not self.path_readers, (1 + len(horizons)) * len(self.ks)),
         )
         return Scores(_keys(self.names, self.ks, horizons, self.time_step, with_std), values, exists)
 
@@ -74,6 +74,8 @@ class RuleSet:
             errors = ModeErrors(forecast, horizons)
         else:
             errors = ModeErrors.ranked(forecast, horizons, self.ks[-1], self.last_wins_ties)
+        if self.path_readers > 1:  # one pass over all modes, instead of a shortcut for each reader
+            errors.step_errors()
         blocks = [rule.reduce(errors, k) for rule in self.rules for k in self.ks]
         values = torch.cat(blocks, -1) if len(blocks) > 1 else blocks[0]
         if errors.order is not None and forecast.scores is not None:  # a NaN score leaves no ranking

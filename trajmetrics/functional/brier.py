@@ -63,8 +63,15 @@ def brier_demand(renormalise: bool) -> Demand:
 
 
 def _brier(kind: Kind, renormalise: bool, errors: ModeErrors, k: int | None) -> Tensor:
-    assert errors.order is not None
-    best = errors.best(kind, "fde", k)
-    probs = probabilities(errors.forecast.scores, errors.forecast.are_logits, brier_demand(renormalise))
-    kept = probs.to(best.dtype).gather(-1, errors.order[..., :k])
-    return best + brier_penalty(kept, errors.winner("fde", k)[1], renormalise)
+    best, forecast, order = errors.best(kind, "fde", k), errors.forecast, errors.order
+    assert order is not None
+
+    def ranked_probabilities() -> Tensor:
+        probs = probabilities(forecast.scores, forecast.are_logits, brier_demand(renormalise))
+        return probs.to(best.dtype).gather(-1, order)
+
+    def penalty() -> Tensor:
+        kept = errors.shared("probabilities", ranked_probabilities)[..., :k]
+        return brier_penalty(kept, errors.winner("fde", k)[1], renormalise)
+
+    return best + errors.shared(("brier penalty", k), penalty)
