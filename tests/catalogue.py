@@ -7,12 +7,13 @@ import torch
 from torchmetrics import Metric
 
 import trajmetrics
+from tests.helpers import navsim_scenes
 
 ABSTRACT = {trajmetrics.TrajectoryMetric}
 EXPORTED = [getattr(module, name) for module in (trajmetrics, trajmetrics.leaderboards) for name in module.__all__]
 CLASSES = [c for c in EXPORTED if inspect.isclass(c) and issubclass(c, Metric) and c not in ABSTRACT]
 #: These test agents against each other or a map, and may read a size to cull.
-MAY_READ_SIZES = {"AgentCollisionRate", "ArgoverseMultiWorld", "WaymoMotion"}
+MAY_READ_SIZES = {"AgentCollisionRate", "ArgoverseMultiWorld", "NavsimPDM", "OffRoadRate", "WaymoMotion"}
 
 
 def forecasts(items, variant):
@@ -43,7 +44,55 @@ def waymo(items, variant):
     }
 
 
-MAKERS = {"WaymoMotion": waymo}
+def paths(items, variant):
+    modes, steps = [((6,), 12), ((2, 3), 8), ((), 20)][variant]
+    return {"path": torch.randn(items, *modes, steps, 2).cumsum(-2), "valid_mask": torch.rand(items, steps) > 0.2}
+
+
+def among_obstacles(items, variant):
+    inputs = paths(items, variant)
+    shape = (*inputs["valid_mask"].shape, 3 + variant)
+    return inputs | {"obstacles": 8 * torch.randn(*shape, 2), "obstacle_mask": torch.rand(shape) > 0.3}
+
+
+def on_a_map(items, variant):
+    angles = torch.arange(7 + variant) * 2 * torch.pi / (7 + variant)
+    stars = torch.stack([angles.cos(), angles.sin()], -1) * (2 + 5 * torch.rand(items, 3, len(angles), 1))
+    return paths(items, variant) | {"polygons": stars + torch.randn(items, 3, 1, 2)}
+
+
+def single_paths(items, variant):
+    return {"path": torch.randn(items, 12 + variant, 2), "valid_mask": torch.rand(items, 12 + variant) > 0.2}
+
+
+def score_parts(items, variant):
+    names = ("no_collision", "drivable", "progress", "time_to_collision", "comfort")
+    return {name: torch.rand(items, 2 + variant) for name in names}
+
+
+def poses(items, variant):
+    inputs = forecasts(items, variant)
+    pred, gt = (torch.nn.functional.pad(inputs[name], (0, 1)) for name in ("pred_xyz", "gt_xyz"))
+    rotations = {"pred_rot": torch.randn(*pred.shape, 3), "gt_rot": torch.randn(*gt.shape, 3)}
+    return {"pred_xyz": pred, "gt_xyz": gt, "valid_mask": inputs["valid_mask"], **rotations}
+
+
+def navsim(items, variant):
+    file, scene = navsim_scenes()
+    chosen = torch.randperm(len(scene))[:items]
+    return {"plan": file["plan"][chosen, : 1 + variant].float(), "scene": scene[chosen]}
+
+
+MAKERS = {
+    "CloseEncounterRate": among_obstacles,
+    "CollisionRate": among_obstacles,
+    "CornerDistance": poses,
+    "MaxJerk": single_paths,
+    "NavsimPDM": navsim,
+    "OffRoadRate": on_a_map,
+    "PDMScore": score_parts,
+    "WaymoMotion": waymo,
+}
 
 
 def batch(cls, items=7, variant=0, seed=0):

@@ -97,7 +97,7 @@ def subset_shape(inputs):
     if "gt_xyz" in inputs:
         return inputs["gt_xyz"].shape[:-2]
     first = next(iter(inputs.values()))
-    return first.shape[: 2 if first.ndim == 6 else 1]
+    return first.shape[: 2 if first.ndim in (2, 6) else 1]
 
 
 def test_a_subset_scores_as_its_items_would_alone(cls):

@@ -8,6 +8,8 @@ from trajmetrics.metrics.displacement import ADE, FDE, DisplacementMetrics, MinA
 from trajmetrics.metrics.joint import AgentCollisionRate, JointMinADE, JointMinFDE
 from trajmetrics.metrics.likelihood import KDENLL, MixtureNLL
 from trajmetrics.metrics.miss import MissRate
+from trajmetrics.metrics.planning import CornerDistance, MaxJerk, PDMScore
+from trajmetrics.metrics.surroundings import CloseEncounterRate, CollisionRate, OffRoadRate
 
 __version__ = "0.1.0"
 
@@ -18,14 +20,20 @@ __all__ = [
     "AgentCollisionRate",
     "BrierMinADE",
     "BrierMinFDE",
+    "CloseEncounterRate",
+    "CollisionRate",
+    "CornerDistance",
     "DisplacementMetrics",
     "JointMinADE",
     "JointMinFDE",
+    "MaxJerk",
     "MetricWarning",
     "MinADE",
     "MinFDE",
     "MissRate",
     "MixtureNLL",
+    "OffRoadRate",
+    "PDMScore",
     "Scores",
     "TrajectoryMetric",
     "baselines",

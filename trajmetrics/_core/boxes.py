@@ -32,6 +32,15 @@ class Boxes(NamedTuple):
         dx, dy = x - self.x, y - self.y
         return dx * self.cos + dy * self.sin, dy * self.cos - dx * self.sin
 
+    def bounds(self) -> Tensor:
+        """``[4, ...]``: the lowest x, y, -x and -y of the box."""
+        cos, sin = self.cos.abs(), self.sin.abs()
+        reach_x, reach_y = (
+            self.half_length * cos + self.half_width * sin,
+            self.half_length * sin + self.half_width * cos,
+        )
+        return torch.stack([self.x - reach_x, self.y - reach_y, -self.x - reach_x, -self.y - reach_y])
+
     def corners(self) -> tuple[Tensor, Tensor]:
         """x and y, each ``[4, ...]``."""
         signs = [(1, 1), (1, -1), (-1, -1), (-1, 1)]

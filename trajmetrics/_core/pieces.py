@@ -57,3 +57,23 @@ def ragged_ranges(starts: Tensor, counts: Tensor, cost: int = 1) -> Iterator[tup
         if len(owners):
             yield owners, torch.arange(done, done + len(owners), device=ends.device) + shifts.index_select(0, owners)
             done += len(owners)
+
+
+def in_blocks(function: Callable[[slice, Tensor], Tensor], items: Tensor, limit: int) -> Tensor:
+    """``function(scenes, block)`` over ``items`` ``[S, K, ...]``, in blocks of at most ``limit`` items.
+
+    A block is several whole scenes or part of one, and its result is shaped ``[scenes, items, ...]`` too.
+    """
+    scenes, count = items.shape[:2]
+    if scenes * count <= limit:
+        return function(slice(None), items)
+    rows, columns = max(1, limit // count), max(1, limit)
+    result = None
+    for first in range(0, scenes, rows):
+        for start in range(0, count, columns):
+            block = slice(first, first + rows), slice(start, start + columns)
+            part = function(block[0], items[block])
+            result = part.new_empty(scenes, count, *part.shape[2:]) if result is None else result
+            result[block] = part
+    assert result is not None
+    return result

@@ -1,0 +1,107 @@
+"""Collisions of a planned path with logged obstacles."""
+
+import torch
+from torch import Tensor
+
+from trajmetrics._core.boxes import boxes_meet
+from trajmetrics._core.distances import squared_distances
+from trajmetrics._core.inputs import check_positions, check_shape, check_truth
+from trajmetrics._core.options import check_positive
+from trajmetrics._core.pieces import in_blocks, piece_size
+from trajmetrics._core.plans import Plans, check_plans, check_size, footprints
+from trajmetrics._core.tensors import Array, as_tensor
+
+
+def has_collision(
+    path: Array,
+    obstacles: Array,
+    radius: float = 1.5,
+    *,
+    obstacle_mask: "Array | None" = None,
+    valid_mask: "Array | None" = None,
+) -> Tensor:
+    """Whether the path comes nearer than ``radius`` metres to an obstacle's centre at the same step.
+
+    Args:
+        path: ``[*batch, T, 2]``, or ``[*batch, *modes, T, 2]``.
+        obstacles: ``[*batch, T, M, 2]``. One that is NaN is absent.
+        obstacle_mask: ``[*batch, T, M]`` or ``[*batch, M]``, true where an obstacle is present.
+        valid_mask: ``[*batch, T]``, true at the steps to check.
+
+    Returns:
+        Booleans shaped like ``path`` without its last two axes. A path with NaN counts as colliding.
+
+    Example:
+        >>> has_collision(torch.tensor([[0.0, 0.0], [4.0, 0.0]]), torch.tensor([[[5.0, 0.0]], [[5.0, 0.0]]]))
+        tensor(True)
+    """
+    inputs = check_obstacles(path, obstacles, obstacle_mask, valid_mask, as_boxes=False)
+    return collisions(*inputs, None, check_positive("radius", radius, or_zero=True)) != 0
+
+
+def has_box_collision(
+    path: Array,
+    obstacles: Array,
+    size: tuple[float, float],
+    margin: float = 0.0,
+    *,
+    obstacle_mask: "Array | None" = None,
+    valid_mask: "Array | None" = None,
+) -> Tensor:
+    """As :func:`has_collision`, for oriented boxes that overlap or touch.
+
+    Args:
+        path: ``[..., T, 3]``: x and y of the box's centre, and its heading in radians.
+        obstacles: ``[*batch, T, M, 5]``: x, y, heading, length, width.
+        size: The length and width of the planned box, in metres.
+        margin: Also count a clearance below this many metres: a close encounter.
+    """
+    inputs = check_obstacles(path, obstacles, obstacle_mask, valid_mask, as_boxes=True)
+    return (
+        collisions(*inputs, check_size(() if size is None else size), check_positive("margin", margin, or_zero=True))
+        != 0
+    )
+
+
+def check_obstacles(
+    path: Array, obstacles: Array, obstacle_mask: "Array | None", valid_mask: "Array | None", as_boxes: bool
+) -> tuple[Plans, Tensor, Tensor | None]:
+    """The plans, the obstacles ``[S, T, M, D]`` and where they are present."""
+    path = check_positions(path, "path")
+    obstacles = check_truth(obstacles, "obstacles", path).detach()
+    plans = check_plans(path, obstacles, "obstacles", valid_mask, with_heading=as_boxes)
+    channels, layout = (5, "x, y, heading, length, width") if as_boxes else (2, "x, y")
+    if obstacles.shape[-3] != path.shape[-2] or obstacles.shape[-1] < channels:
+        raise ValueError(
+            f"obstacles must be [*batch, T, M, ({layout})] with the T steps of path {tuple(path.shape)}, got "
+            f"{tuple(obstacles.shape)}. If it is [*batch, M, T, D], use obstacles.transpose(-3, -2)."
+        )
+    shape, present = (len(plans.paths), *obstacles.shape[-3:-1]), None
+    if obstacle_mask is not None:
+        present = as_tensor(obstacle_mask, "obstacle_mask", path.device)
+        if present.shape == obstacles.shape[:-3] + shape[2:]:
+            present = present.unsqueeze(-2).expand(obstacles.shape[:-1])
+        present = (
+            check_shape(present, "obstacle_mask", obstacles.shape[:-1], "[*batch, T, M]", path).bool().reshape(shape)
+        )
+    return plans, obstacles[..., :channels].reshape(*shape, channels), present
+
+
+def collisions(
+    plans: Plans, obstacles: Tensor, present: Tensor | None, size: tuple[float, float] | None, distance: float
+) -> Tensor:
+    """1, 0 or NaN for each path. ``distance`` is the radius, or with a ``size``, the margin between boxes."""
+
+    def hits(scenes: slice, paths: Tensor) -> Tensor:
+        if not obstacles.shape[2]:
+            return torch.zeros_like(paths[..., 0], dtype=torch.bool)
+        others = obstacles[scenes, None].movedim(-1, 0).contiguous()  # channels apart, so that M runs in vectors
+        if present is not None:
+            others = torch.cat([others[:1].where(present[scenes, None], torch.inf), others[1:]])
+        if size is not None:
+            meet = boxes_meet(footprints(paths, size).unsqueeze(3), others.movedim(0, -1), None, margin=distance)
+            return meet.view(torch.uint8).amax(-1).bool()
+        squares = squared_distances(paths.unsqueeze(3), others.movedim(0, -1))
+        return squares.nan_to_num_(torch.inf).amin(-1) < distance**2
+
+    return plans.flags(in_blocks(hits, plans.paths, piece_size(obstacles) // max(1, 4 * obstacles.shape[1:3].numel())))

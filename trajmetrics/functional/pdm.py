@@ -1,0 +1,69 @@
+"""The PDM score's formula, from its five parts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trajmetrics._core.options import check_positive
+from trajmetrics._core.tensors import as_tensor, widen
+
+PARTS = ("no_collision", "drivable", "progress", "time_to_collision", "comfort")
+DEFAULT_WEIGHTS = (5.0, 5.0, 2.0)
+
+
+def pdm_score(
+    no_collision: Any,
+    drivable: Any,
+    progress: Any,
+    time_to_collision: Any,
+    comfort: Any,
+    weights: Sequence[float] = DEFAULT_WEIGHTS,
+) -> Any:
+    """``no_collision * drivable *`` the weighted mean of the other three.
+
+    The parts are floats, or tensors of one shape; floats alone give a float. A part outside [0, 1] is a
+    ``ValueError``, and a NaN part gives NaN.
+
+    Example:
+        >>> pdm_score(1.0, 1.0, 0.4, 1.0, 1.0)
+        0.75
+    """
+    parts: Any = (no_collision, drivable, progress, time_to_collision, comfort)
+    if all(isinstance(part, int | float) for part in parts):
+        outside = [part < 0 or part > 1 for part in parts]
+    else:
+        parts = stack_parts(parts)
+        outside = ((parts < 0) | (parts > 1)).reshape(len(PARTS), parts[0].numel()).any(1).tolist()
+    if any(outside):
+        raise ValueError(f"{PARTS[outside.index(True)]} must lie in [0, 1].")
+    return combine(parts, check_weights(weights))
+
+
+def combine(parts: Any, weights: Sequence[float] = DEFAULT_WEIGHTS) -> Any:
+    no_collision, drivable, progress, time_to_collision, comfort = parts
+    weighted = weights[0] * progress + weights[1] * time_to_collision + weights[2] * comfort
+    return no_collision * drivable * weighted / sum(weights)
+
+
+def check_weights(weights: Sequence[float]) -> tuple[float, ...]:
+    checked = tuple(check_positive("weights", weight, or_zero=True) for weight in weights)
+    if len(checked) != 3 or not sum(checked):
+        raise ValueError(f"weights must be three, for {PARTS[2:]}, with a positive sum; got {weights!r}.")
+    return checked
+
+
+def stack_parts(parts: Sequence[Any]) -> Tensor:
+    """``[5, ...]``. A single number stands for every sample."""
+    device = next((part.device for part in parts if isinstance(part, Tensor)), None)
+    tensors = [
+        part if isinstance(part, int | float) else widen(as_tensor(part, name, device))
+        for name, part in zip(PARTS, parts, strict=True)
+    ]
+    arrays = [part for part in tensors if isinstance(part, Tensor)] or [torch.zeros(())]
+    if len({part.shape for part in arrays if part.ndim}) > 1:
+        raise ValueError(f"The five parts must have one shape, got {[tuple(part.shape) for part in arrays]}.")
+    return torch.stack(
+        torch.broadcast_tensors(*(p if isinstance(p, Tensor) else arrays[0].new_full((), p) for p in tensors))
+    )
