@@ -3,6 +3,7 @@
 import argparse
 import platform
 import time
+from itertools import accumulate
 from pathlib import Path
 
 import torch
@@ -50,6 +51,15 @@ def _time(function, calls):
 def _wait():
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
+
+
+def extra_memory(function, device):
+    """The most bytes that tensors made by one call hold at once."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        function()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.device_type().name.lower() == device.type)
+    return max(accumulate((change for _, change in changes), initial=0))
 
 
 def print_row(*cells):
