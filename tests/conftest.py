@@ -1,9 +1,12 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
+
+from trajmetrics.cli import main
 
 os.environ["MPLBACKEND"] = "Agg"
 os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
@@ -18,6 +21,41 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs ``trajmetrics`` in an empty folder, and returns its exit status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*args):
+        status = 0
+        try:
+            main(list(map(str, args)))
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refused(command):
+    """Runs a command that must fail in one line, and returns that line."""
+
+    def run(*args):
+        status, out, err = command(*args)
+        assert (status, out, err.count("\n")) == (1, "", 1)
+        return err
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from torchmetrics import MetricCollection
 
 from tests.catalogue import CLASSES, MAY_READ_SIZES, apply, batch, rows
 from tests.helpers import floats, needs_cuda, scored
-from trajmetrics import MetricWarning
+from trajmetrics import MetricWarning, compare
 
 pytestmark = pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
 
@@ -234,6 +234,22 @@ def test_a_compiled_step_is_compiled_once(cls, call):
         twin.update(**inputs)
     assert len(graphs) == 1
     assert floats(metric.compute()) == floats(twin.compute())
+
+
+def test_plot_draws_a_result_and_a_list_of_them(cls):
+    metric = filled(cls, error_bars=True)
+    for values in (None, [metric.compute(), metric(**batch(cls, seed=1))]):
+        figure, ax = metric.plot(values)
+        assert figure.axes == [ax]
+        assert ax.lines
+
+
+def test_a_run_compared_with_itself_has_the_metrics_means_and_no_difference(cls):
+    inputs, want = batch(cls), result(cls)
+    differences = compare(inputs, [rows(inputs, slice(3)), rows(inputs, slice(3, None))], cls(), resamples=100)
+    assert differences.keys() == want.keys() or cls.__name__ == "WaymoMotion"
+    assert {key: one.b for key, one in differences.items()} == pytest.approx({k: want[k] for k in differences}, 1e-6)
+    assert {one.difference for one in differences.values()} == {0}
 
 
 @needs_cuda

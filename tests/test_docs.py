@@ -1,5 +1,6 @@
 import doctest
 import re
+import shlex
 
 import pytest
 
@@ -8,20 +9,21 @@ from tests.helpers import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+def blocks(page):
+    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
-def test_examples_run_and_print_what_they_show(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_examples_run_and_print_what_they_show(page, command):
     names = {"__name__": "example"}
-    for block in python_blocks(page):
-        if block.startswith(">>>"):
+    for language, block in blocks(page):
+        if language == "sh":
+            for arguments in re.findall(r"^trajmetrics (.*)", block, re.MULTILINE):
+                assert command(*shlex.split(arguments, comments=True))[0] == 0
+        elif block.startswith(">>>"):
             test = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0)
-            assert (
-                not doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(test, clear_globs=False).failed
-            )
+            runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
+            assert not runner.run(test, clear_globs=False).failed
             names = test.globs
         else:
             exec(compile(block, str(page), "exec"), names)

@@ -16,3 +16,8 @@ def test_the_trained_model_beats_constant_velocity(tmp_path):
     model, baseline = map(float, re.search(r"model (\S+) m, constant velocity (\S+) m", printed).groups())
     assert model < baseline / 2
     assert len(list(tmp_path.rglob("*.ckpt"))) == 1
+
+
+def test_the_picture_is_drawn(tmp_path):
+    python(EXAMPLES / "plots.py", tmp_path / "out.png")
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")

@@ -2,6 +2,7 @@
 
 from trajmetrics import baselines, distributed, functional, leaderboards, losses
 from trajmetrics._core.scores import Scores
+from trajmetrics.comparison import compare
 from trajmetrics.metrics.base import MetricWarning, TrajectoryMetric
 from trajmetrics.metrics.brier import BrierMinADE, BrierMinFDE
 from trajmetrics.metrics.displacement import ADE, FDE, DisplacementMetrics, MinADE, MinFDE
@@ -37,6 +38,7 @@ __all__ = [
     "Scores",
     "TrajectoryMetric",
     "baselines",
+    "compare",
     "distributed",
     "functional",
     "leaderboards",

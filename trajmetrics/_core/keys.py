@@ -32,5 +32,10 @@ def split_horizon(key: str) -> tuple[str, str | None]:
     return (key, None) if found is None else (key[: found.start()] + key[found.end() :], found[1])
 
 
+def is_statistic(key: str) -> bool:
+    """Whether the key describes another: its spread, standard error or count."""
+    return key.endswith(("_std", "_sem", "_n"))
+
+
 def flat_key(key: str) -> str:
     return key.replace("/", "_").replace("=", "_")

@@ -26,6 +26,16 @@ class Scores(NamedTuple):
     scene: Tensor | None = None
     kept: Tensor | None = None
 
+    @property
+    def input_shape(self) -> torch.Size:
+        """The batch axes of the input."""
+        return self.values.shape[:-1] if self.scene is None else self.scene.shape
+
+    def flat(self) -> tuple[Tensor, Tensor]:
+        """``values`` and ``exists``, both ``[samples, len(keys)]``."""
+        exists = self.values.new_ones((), dtype=torch.bool) if self.exists is None else self.exists.bool()
+        return self.values.reshape(-1, len(self.keys)), exists.expand_as(self.values).reshape(-1, len(self.keys))
+
     def as_dict(self) -> dict[str, Tensor]:
         """One tensor for each key, NaN where the value does not exist."""
         values = self.values if self.exists is None else self.values.where(self.exists, torch.nan)

@@ -27,8 +27,7 @@ def row_members(subset: Array, count: int, blocks: Sequence[Scores]) -> tuple[Te
     """Booleans ``[rows, count]``, and for an index, the rows ``[rows]`` where it is out of range."""
     if not count:
         raise ValueError("subset= was given, but the metric was built without subsets=(names).")
-    like, scene = blocks[0].values, blocks[0].scene
-    batch = like.shape[:-1] if scene is None else scene.shape
+    like, scene, batch = blocks[0].values, blocks[0].scene, blocks[0].input_shape
     subset = as_tensor(subset, "subset", like.device)
     is_flag = subset.dtype == torch.bool
     if scene is not None and len(batch) == 2 and subset.shape == ((batch[0], count) if is_flag else batch[:1]):
@@ -48,7 +47,7 @@ def row_members(subset: Array, count: int, blocks: Sequence[Scores]) -> tuple[Te
     if scene is not None:  # padding may carry any index
         out_of_range &= scene.flatten() >= 0
     elif blocks[0].exists is not None:
-        out_of_range &= blocks[0].exists.bool().expand_as(like).any(-1).flatten()
+        out_of_range &= blocks[0].flat()[1].any(-1)
     return members, out_of_range
 
 

@@ -1,5 +1,7 @@
-"""Results as plain-text tables."""
+"""Results as plain-text tables, and as JSON."""
 
+import json
+import math
 from collections.abc import Mapping, Sequence
 
 from trajmetrics._core.keys import split_horizon
@@ -16,6 +18,11 @@ def by_horizon(values: Mapping[str, float]) -> str:
     horizons = sorted({seconds for row in rows.values() for seconds in row if seconds is not None}, key=float)
     header = ["metric", *(f"{seconds} s" for seconds in horizons), "whole path"]
     return aligned([header, *([name, *(row.get(t, "-") for t in (*horizons, None))] for name, row in rows.items())])
+
+
+def as_json(values: Mapping[str, float]) -> str:
+    """JSON has no NaN, so it is written as null."""
+    return json.dumps({key: value if math.isfinite(value) else None for key, value in values.items()}, indent=2)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -15,6 +15,7 @@ from trajmetrics._core.columns import Columns
 from trajmetrics._core.scores import Scores
 from trajmetrics._core.subsets import check_subset_names
 from trajmetrics._core.tensors import Array
+from trajmetrics.metrics import curves
 
 STATE_PREFIX = "tally_"
 
@@ -83,7 +84,19 @@ class TrajectoryMetric(Metric):
         if self.input_filter is not None:
             args, kwargs = self.input_filter(args, {**kwargs, "subset": subset})
             subset = kwargs.pop("subset")
-        self._accumulate(self.measure(*args, **kwargs), subset)
+        self.accumulate(self.measure(*args, **kwargs), subset)
+
+    def accumulate(self, scores: Scores | Sequence[Scores], subset: "Array | None" = None) -> None:
+        """The second half of ``update``: add what :meth:`measure` returned."""
+        blocks = [scores] if isinstance(scores, Scores) else scores
+        table, device = self._table, blocks[0].values.device
+        if self._is_synced:
+            raise RuntimeError("The metric is synced, so this batch would be lost: call unsync() first.")
+        if device != table.device and device.type != "cpu":
+            raise RuntimeError(f"The input is on {device} but the metric is on {table.device}: use metric.to(device).")
+        table, columns = self.columns.add(table, blocks, subset)
+        # Assigned last and never in place: a refusal loses nothing, and inference tensors stay usable.
+        self.__dict__.update({self.state_name: table, "_last_batch": (columns, blocks[0].values.dtype)})
 
     def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """``update``, and return this batch's own values on this rank. A key without a scored sample is NaN."""
@@ -102,6 +115,21 @@ class TrajectoryMetric(Metric):
         self.reset()
         return values
 
+    def plot(self, val: Any = None, ax: Any = None) -> tuple[Any, Any]:
+        """Draw a result, by default ``compute()``, against the horizon; or a list of results against the epoch.
+
+        Returns:
+            The figure and the axes.
+        """
+        val = self.compute() if val is None else val
+        if ax is None:
+            figure, ax = self._plot({})  # torchmetrics makes the figure, or says that matplotlib is missing
+            figure.clear()
+            figure.set_layout_engine("constrained")
+            ax = figure.add_subplot()
+        curves.draw(ax, val, type(self).__name__)
+        return ax.figure, ax
+
     def merge_state(self, incoming_state: "dict[str, Any] | Metric") -> None:
         """Add the samples of another metric of the same class and options."""
         if isinstance(incoming_state, TrajectoryMetric) and incoming_state.state_name != self.state_name:
@@ -116,15 +144,6 @@ class TrajectoryMetric(Metric):
     def _table(self) -> Tensor:
         return self.__dict__[self.state_name]
 
-    def _accumulate(self, scores: Scores | Sequence[Scores], subset: "Array | None") -> None:
-        blocks = [scores] if isinstance(scores, Scores) else scores
-        table, device = self._table, blocks[0].values.device
-        if device != table.device and device.type != "cpu":
-            raise RuntimeError(f"The input is on {device} but the metric is on {table.device}: use metric.to(device).")
-        table, columns = self.columns.add(table, blocks, subset)
-        # Assigned last and never in place: a refusal loses nothing, and inference tensors stay usable.
-        self.__dict__.update({self.state_name: table, "_last_batch": (columns, blocks[0].values.dtype)})
-
     def _forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         before = self._table
         self.update(*args, **kwargs)
@@ -132,8 +151,6 @@ class TrajectoryMetric(Metric):
 
     def _wrap_update(self, update: Callable) -> Callable:
         def counted(*args: Any, **kwargs: Any) -> None:
-            if self._is_synced:
-                raise RuntimeError("The metric is synced, so this batch would be lost: call unsync() first.")
             with torch.no_grad():
                 update(*args, **kwargs)
             self.__dict__["_update_count"] += 1

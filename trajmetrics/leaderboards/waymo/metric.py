@@ -143,7 +143,7 @@ class WaymoMotion(TrajectoryMetric):
     def _records(self) -> Any:
         return getattr(self, f"{self.state_name}_scores")
 
-    def _accumulate(self, scores: Any, subset: "Array | None") -> None:
+    def accumulate(self, scores: Any, subset: "Array | None" = None) -> None:
         """Each record also gets a flag for each subset; NaN if its index was out of range."""
         flags = scores.kept.new_zeros(len(scores.kept), len(self.columns.subsets))
         if subset is not None:
@@ -152,8 +152,8 @@ class WaymoMotion(TrajectoryMetric):
             if out_of_range is not None:
                 flags.masked_fill_(sample_members(out_of_range[:, None], scores), torch.nan)
         records = torch.cat([scores.kept, flags[:, None].expand(-1, scores.kept.shape[1], -1)], -1)
-        super()._accumulate(scores, subset)
-        self._records.append(records.flatten().to(self.device))
+        super().accumulate(scores, subset)
+        self._records.append(records.detach().flatten().to(self.device))
 
     def _forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         before, done = self._table, len(self._records)

@@ -1,0 +1,92 @@
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from tests.helpers import NAN, on_x_axis
+from trajmetrics import FDE, JointMinFDE, MetricWarning, compare
+
+
+def run(errors, **inputs):
+    pred = on_x_axis(errors).unsqueeze(-2)
+    return {"pred_xyz": pred, "gt_xyz": torch.zeros_like(pred), **inputs}
+
+
+def test_pairing_removes_what_the_runs_share():
+    errors = 10.0 * torch.arange(50)
+    assert compare(run(errors), run(errors + 0.5), FDE()) == {"fde": (245, 245.5, 0.5, 0.5, 0.5)}
+
+
+def test_the_seed_fixes_the_interval():
+    a, b = run(torch.rand(40)), run(torch.rand(40))
+    assert compare(a, b) == compare(a, b) != compare(a, b, seed=1)
+
+
+def test_scenes_subsets_and_masks():
+    shared = {"scene_index": [5, 2, 5, 9], "subset": [0, -1, 0, 0], "valid_mask": [[1], [1], [1], [0]]}
+    a, b = run([1, 1, 1, NAN], **shared), run([2, 7, 4, NAN], **shared)
+    by_agent = compare(a, b, FDE(subsets=["hard", "empty"]))
+    assert list(by_agent) == ["fde", "fde/subset=hard"]
+    assert by_agent["fde"] == pytest.approx((1, 13 / 3, 10 / 3, 2, 6))  # resamples hold one scene twice, or both
+    assert by_agent["fde/subset=hard"] == pytest.approx((1, 3, 2, NAN, NAN), nan_ok=True)  # one scene shows no spread
+    assert compare(a, b, JointMinFDE(subsets=["hard"]))["joint_min_fde"] == (1, 5, 4, 2, 6)
+
+
+@pytest.mark.parametrize(("agents", "padded"), [(1, False), (8, False), (8, True)])
+def test_the_95_percent_interval_covers_the_truth_that_often(agents, padded):
+    """A scene's agents share a skewed gain whose mean is 0.3. Resampling them singly would cover about 55%."""
+    trials, scenes, covered = 400, 150, 0
+    for seed in range(trials):
+        errors = 5 + torch.rand(scenes, agents)
+        gain = 0.3 * torch.empty(scenes, 1).exponential_() + 0.1 * torch.randn(scenes, agents)
+        scene_index = torch.arange(scenes).repeat_interleave(agents)
+        runs = [run(e) if padded else run(e.flatten(), scene_index=scene_index) for e in (errors, errors + gain)]
+        result = compare(*runs, FDE(), resamples=500, seed=seed)["fde"]
+        covered += result.low < 0.3 < result.high
+    assert covered / trials == pytest.approx(0.95, abs=3 * math.sqrt(0.95 * 0.05 / trials))
+
+
+def test_only_the_truth_that_is_read_must_match():
+    gt, mask = torch.randn(9, 4, 3, dtype=torch.float64), torch.rand(9, 4) > 0.3
+    a = {"pred_xyz": torch.randn(9, 6, 4, 2), "gt_xyz": gt, "valid_mask": mask}
+    b = a | {"gt_xyz": gt[..., :2].float().where(mask[..., None], NAN).numpy(), "valid_mask": mask.int()}
+    assert compare(a, b)["min_ade"].difference == pytest.approx(0, abs=1e-6)
+    nudged = gt.clone()
+    nudged[4] += 1e-9
+    for change, cause in [
+        ({"gt_xyz": nudged}, "1 of 9 rows, first in row 4"),
+        ({"gt_xyz": gt * torch.tensor([1, -1, 1])}, "ground truth"),
+        ({"valid_mask": None}, "mask differs"),
+        ({name: tensor.flip(0) for name, tensor in a.items()}, "same order"),
+        ({name: tensor[:5] for name, tensor in a.items()}, "9 and 5 rows"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            compare(a, a | change)
+    with pytest.raises(ValueError, match="different scenes"):
+        compare(a | {"scene_index": torch.arange(9) // 2}, a | {"scene_index": torch.arange(9) // 3})
+
+
+def test_a_nan_run_has_no_interval():
+    with pytest.warns(MetricWarning, match="NaN"):
+        assert all(map(math.isnan, compare(run([1, 2, 3]), run([1, NAN, 3]), FDE())["fde"][1:]))
+
+
+def test_the_command(command, refused):
+    errors, gains = torch.rand(30), torch.rand(30)
+    Path("b").mkdir()
+    np.savez("a.npz", **run(errors))
+    for name, part in (("b/2.pt", slice(10)), ("b/10.pt", slice(10, None))):
+        torch.save(run((errors + gains)[part]), name)
+    values = json.loads(command("compare", "a.npz", "b", "--json", "--seed", "3")[1])
+    want = compare(run(errors), run(errors + gains), seed=3)["min_fde"]
+    assert [values["min_fde" + end] for end in ("_a", "_b", "", "_low", "_high")] == list(want)
+    assert f"{want.difference:+.4f} [{want.low:+.4f}, {want.high:+.4f}] *" in " ".join(
+        command("compare", "a.npz", "b", "--seed", "3")[1].split()
+    )
+    np.savez("c.npz", **run(errors) | {"gt_xyz": torch.ones(30, 1, 2)})
+    assert "a.npz and c.npz: The ground truth" in refused("compare", "a.npz", "c.npz")
+    assert "two runs" in refused("compare", "a.npz")
+    assert "confidence" in refused("compare", "a.npz", "b", "--confidence", "95")

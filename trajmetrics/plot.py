@@ -1,0 +1,141 @@
+"""Pictures of single samples, from above. Error curves come from ``metric.plot()``."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from trajmetrics._core.inputs import check_forecast, check_positions
+from trajmetrics._core.options import check_choice, check_count
+from trajmetrics._core.tensors import Array
+from trajmetrics.functional import compute_ade, compute_fde
+from trajmetrics.metrics.curves import literal
+
+try:
+    from matplotlib import pyplot as plt
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError('Plots need matplotlib. In a clone of trajmetrics: pip install ".[plot]"') from error
+
+__all__ = ["plot_scene", "plot_worst"]
+
+_ERRORS = {"ade": compute_ade, "fde": compute_fde}
+
+
+def plot_scene(
+    pred_xyz: Array,
+    gt_xyz: Array,
+    valid_mask: "Array | None" = None,
+    *,
+    history: "Array | None" = None,
+    probs: "Array | None" = None,
+    logits: "Array | None" = None,
+    select: Literal["ade", "fde"] = "fde",
+    ax: Any = None,
+) -> tuple[Any, Any]:
+    """One sample: its history, its truth with the gaps, the modes shaded by score, and the best mode marked.
+
+    Args:
+        pred_xyz, gt_xyz, valid_mask: ``[K, T, D]`` (or ``[T, D]``, ``[N, K, T, D]``), ``[T, D]`` and ``[T]``.
+        history: Past positions ``[H, D]``, NaN where not observed.
+        select: The error that the best mode has least of.
+
+    Returns:
+        The figure and the axes.
+    """
+    forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits)
+    if forecast.batch_ndim:
+        raise ValueError(f"plot_scene draws one sample, but the batch is {tuple(forecast.batch_shape)}: index it.")
+    past = None if history is None else _histories(history, ())
+    modes, truth = _on_host(forecast.pred.flatten(0, -3)), _on_host(forecast.gt.flatten(0, -2))
+    observed = None if forecast.mask is None else forecast.mask.bool().flatten().cpu()
+    errors = _ERRORS[check_choice("select", select, tuple(_ERRORS))](modes, truth, valid_mask=observed)
+    shades = torch.ones(len(modes))
+    if forecast.scores is not None:
+        shades = _on_host(forecast.scores.softmax(-1) if forecast.are_logits else forecast.scores, None).flatten()
+        shades = (shades / shades.max()).nan_to_num(0).clamp(0, 1)
+
+    ax = plt.subplots(layout="constrained")[1] if ax is None else ax
+    if past is not None:
+        ax.plot(*past.t(), ".-", color="0.55", markersize=3, label="history")
+    for mode, (path, shade) in enumerate(zip(modes, shades.tolist(), strict=True)):
+        label = "modes" if mode == shades.argmax() else None
+        ax.plot(*path.t(), "o-", markevery=[-1], markersize=4, color="C0", alpha=0.2 + 0.7 * shade, label=label)
+    if not errors.isnan().any():
+        ax.plot(*modes[errors.argmin()].t(), "*--", markevery=[-1], markersize=13, color="C1", label="best mode")
+    truth = truth if observed is None else truth.where(observed[:, None], torch.nan)
+    ax.plot(*truth.t(), ".-", color="black", markersize=3, linewidth=1, label="truth")
+    ax.set(xlabel="x (m)", ylabel="y (m)", title=f"min{select.upper()} {errors.min():.2f} m")
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.legend(fontsize="small")
+    return ax.figure, ax
+
+
+def plot_worst(
+    pred_xyz: Array,
+    gt_xyz: Array,
+    valid_mask: "Array | None" = None,
+    *,
+    history: "Array | None" = None,
+    probs: "Array | None" = None,
+    logits: "Array | None" = None,
+    select: Literal["ade", "fde"] = "fde",
+    count: int = 6,
+    ids: Sequence[Any] | None = None,
+    ax: Any = None,
+) -> tuple[Any, Any]:
+    """A grid of :func:`plot_scene` for the samples of a batch whose best mode is worst. NaN comes first.
+
+    Args:
+        history: ``[*batch, H, D]``.
+        count: How many samples to show. With ``ax``, an array of axes, there is one in each.
+        ids: A title for each row of the batch, instead of its index.
+
+    Returns:
+        The figure and a list of the axes.
+    """
+    forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits)
+    batch = forecast.batch_shape
+    if not batch or (ids is not None and len(ids) != batch[0]):
+        raise ValueError(f"plot_worst needs a batch, and any ids for each of its rows; the batch is {tuple(batch)}.")
+    past = None if history is None else _histories(history, batch)
+    errors = _ERRORS[check_choice("select", select, tuple(_ERRORS))](pred_xyz, gt_xyz, valid_mask=valid_mask)
+    order = errors.unsqueeze(-1).flatten(len(batch)).amin(-1).flatten().argsort(descending=True, stable=True)
+    if forecast.scored is not None:
+        order = order[forecast.scored.flatten()[order]]
+    if not len(order):
+        raise ValueError("There is nothing to plot: no sample has an observed step.")
+    if ax is None:
+        count = min(check_count("count", count), len(order))
+        columns = min(count, max(3, math.isqrt(count)))
+        rows = math.ceil(count / columns)
+        ax = plt.subplots(rows, columns, figsize=(4 * columns, 3.4 * rows), layout="constrained")[1]
+        order = order[:count]
+
+    axes = list(plt.cbook.flatten([ax]))
+    for sample, panel in zip(order[: len(axes)], axes, strict=False):
+        index = tuple(map(int, torch.unravel_index(sample, batch)))
+        pred, gt, mask, scores, before = (t if t is None else t[index] for t in (*forecast.tensors, past))
+        assert pred is not None
+        assert gt is not None
+        scored: dict[str, Any] = {"logits" if forecast.are_logits else "probs": scores}
+        mask = None if mask is None else mask.flatten()
+        plot_scene(pred, gt.flatten(0, -2), mask, history=before, select=select, ax=panel, **scored)
+        name = ", ".join(map(str, index if ids is None else (ids[index[0]], *index[1:])))
+        panel.set_title(f"{literal(name)}: {panel.get_title()}", fontsize="medium")
+        panel.get_legend().set_visible(panel is axes[0])
+    for panel in axes[len(order) :]:
+        panel.set_axis_off()
+    return axes[0].figure, axes
+
+
+def _histories(history: Array, batch: tuple[int, ...]) -> Tensor:
+    past = check_positions(history, "history")
+    if past.shape[:-2] != batch or past.shape[-1] < 2:
+        raise ValueError(f"history must be [*batch, H, D] with the batch axes {tuple(batch)}, got {tuple(past.shape)}.")
+    return _on_host(past)
+
+
+def _on_host(values: Tensor, channels: int | None = 2) -> Tensor:
+    return values[..., :channels].detach().cpu().double()
