@@ -130,6 +130,24 @@ def test_scenes_without_objects_or_polygons():
         assert not values["dac"][0].any()
 
 
+@pytest.mark.parametrize(
+    "name", ["agent_pose", "agent_size", "agent_speed", "centerline", "initial_state", "reference_poses"]
+)
+def test_nan_in_the_scene_is_refused(name):
+    file, scene = navsim_scenes()
+    getattr(scene, name)[2] = NAN
+    with pytest.raises(ValueError, match=f"Scene.{name} .*first in scene 2"):
+        score_plans(file["plan"], scene)
+
+
+def test_nan_padding_of_objects_is_not_read():
+    file, scene = navsim_scenes()
+    scene.agent_pose[~scene.agent_valid] = scene.agent_size[scene.agent_type < 0] = NAN
+    scene.agent_speed[(scene.agent_type < 0) | (scene.agent_type == 3)] = NAN
+    check(score_plans(file["plan"], scene)["pdms"], file["pdms"])
+    check(score_plans(file["plan"][3:4], scene[torch.tensor(3)])["pdms"], file["pdms"][3:4])
+
+
 def test_bad_input_is_named():
     file, scene = navsim_scenes()
     for plan in (file["plan"][1:], file["plan"][:, :, :6], file["plan"][..., :2]):
@@ -143,5 +161,12 @@ def test_bad_input_is_named():
         dataclasses.replace(scene, agent_pose=scene.agent_pose[:, :, :41], agent_valid=scene.agent_valid[:, :, :41])
     with pytest.raises(ValueError, match=r"Scene 1: Scene\.initial_state"):
         Scene.from_ragged([as_lists(scene, 0), as_lists(scene, 1) | {"initial_state": [0.0] * 3}])
+    with pytest.raises(ValueError, match="Scene 0 lacks agent_pose"):
+        Scene.from_ragged([{"token": "a"}])
+    with pytest.raises(ValueError, match="frame of the scene"):
+        score_plans(file["plan"], dataclasses.replace(scene, reference_poses=0 * scene.reference_poses))
+    at_utm = int(scene.initial_state[:, 1].abs().argmax())
+    with pytest.warns(MetricWarning, match="float64"):
+        Scene.from_ragged([as_lists(scene, at_utm) | {"centerline": scene.centerline[at_utm].float()}])
     with pytest.warns(MetricWarning, match="float64"):
         score_plans(file["plan"][:, 0], dataclasses.replace(scene, polygon_xy=scene.polygon_xy.float()))

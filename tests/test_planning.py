@@ -67,16 +67,35 @@ def test_boxes_see_the_heading_and_the_margin():
     assert not F.has_box_collision(across, beside, (4, 2), obstacle_mask=[False])
     assert not F.has_box_collision(along, beside, (4, 2), margin=0.5)
     assert scored(CloseEncounterRate(size=(4, 2), margin=0.6), along, beside) == {"close_encounter_rate": 1}
-    assert scored(CollisionRate(size=(4, 2)), torch.stack([along, across]), beside) == {"collision_rate": 0.5}
+    assert scored(CollisionRate(size=(4, 2)), torch.stack([along, across])[None], beside[None]) == {
+        "collision_rate": 0.5
+    }
 
 
 def test_the_top_mode_or_all_modes():
-    modes, obstacle = on_x_axis([[0], [2], [9], [9]]), parked(0.0, 0.0, steps=1)
+    modes, obstacle = on_x_axis([[[0], [2], [9], [9]]]), parked(0.0, 0.0, steps=1)[None]
     assert scored(CollisionRate(), modes, obstacle) == {"collision_rate": 0.25}
     assert scored(CloseEncounterRate(), modes, obstacle) == {"close_encounter_rate": 0.5}
-    values = scored(CollisionRate(k=(1, 2)), modes, obstacle, probs=[0.3, 0.1, 0.5, 0.1])
+    values = scored(CollisionRate(k=(1, 2)), modes, obstacle, probs=[[0.3, 0.1, 0.5, 0.1]])
     assert values == {"collision_rate/k=1": 0, "collision_rate/k=2": 0.5}
-    assert scored(CollisionRate(), modes, obstacle, [False]) == {}
+    assert scored(CollisionRate(), modes, obstacle, [[False]]) == {}
+    with pytest.raises(ValueError, match="samples or modes"):
+        CollisionRate().update(modes[0], obstacle[0])
+
+
+def test_padded_boxes_are_absent_and_other_layouts_are_refused():
+    pose = torch.zeros(1, 3)
+    for margin in (0, 0.1):
+        assert not F.has_box_collision(pose, torch.zeros(1, 1, 5), (4, 2), margin)
+        assert not F.has_box_collision(pose, parked(0, 3.5, NAN, 4, 2, steps=1), (4, 2), margin)
+    with pytest.raises(ValueError, match="x, y, heading, length, width"):
+        F.has_box_collision(pose, torch.ones(1, 1, 7), (4, 2))
+    with pytest.raises(ValueError, match="not both"):
+        CollisionRate(radius=2, size=(4, 2))
+
+
+def test_lists_keep_map_coordinates():
+    assert F.has_collision([[664000.0, 3997000.1]], [[[664000.0, 3997001.55]]])
 
 
 def test_off_road_points_and_corners():
@@ -86,8 +105,10 @@ def test_off_road_points_and_corners():
     assert F.is_off_road(across_the_seam, two_squares, polygon_len=[4, 0])
     assert F.is_off_road(across_the_seam, two_squares, (3, 1))
     assert not F.is_off_road(across_the_seam, two_squares, (3, 1), valid_mask=[0, 1, 0])
-    assert not F.is_off_road(across_the_seam, torch.nn.functional.pad(two_squares, (0, 0, 0, 2, 0, 1), value=NAN))
-    assert scored(OffRoadRate(), torch.stack([across_the_seam, -across_the_seam]), two_squares) == {
+    assert not F.is_off_road(across_the_seam, torch.nn.functional.pad(two_squares, (0, 0, 1, 2, 0, 1), value=NAN))
+    with pytest.raises(ValueError, match="polygon_len is out of range"):
+        F.is_off_road(across_the_seam, two_squares, polygon_len=[4, 5])
+    assert scored(OffRoadRate(), torch.stack([across_the_seam, -across_the_seam])[None], two_squares[None]) == {
         "off_road_rate": 0.5
     }
 
@@ -100,6 +121,8 @@ def test_jerk():
     assert F.max_jerk(cubic).isnan()
     assert scored(MaxJerk(dt=0.2), cubic, torch.arange(8) != 2) == pytest.approx({"max_jerk": 5 / 8})
     assert F.max_jerk(cubic, valid_mask=torch.arange(8) % 3 != 2).isnan()
+    shared_mask = (torch.arange(8) != 2).expand(2, 8)
+    assert F.max_jerk(cubic.expand(2, 3, 8, 2), valid_mask=shared_mask).flatten().tolist() == pytest.approx([5] * 6)
     with pytest.raises(ValueError, match="at least 4"):
         F.max_jerk(cubic[:3])
 

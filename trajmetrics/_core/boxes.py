@@ -76,7 +76,7 @@ def clearance(a: Boxes, b: Boxes) -> Tensor:
         ahead, left = box.local(*other.corners())
         return ((ahead.abs() - box.half_length).relu().square() + (left.abs() - box.half_width).relu().square()).amin(0)
 
-    return torch.minimum(from_corners(a, b), from_corners(b, a)).sqrt().where(separation(a, b) > 0, 0)
+    return torch.minimum(from_corners(a, b), from_corners(b, a)).sqrt().masked_fill(separation(a, b) <= 0, 0)
 
 
 def boxes_meet(a: Tensor, b: Tensor, present: Tensor | None, touching: bool = True, margin: float = 0) -> Tensor:

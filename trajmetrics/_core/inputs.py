@@ -81,7 +81,7 @@ def check_forecast(
 
 
 def check_positions(value: Array, name: str, device: torch.device | None = None) -> Tensor:
-    positions = as_tensor(value, name, device)
+    positions = as_tensor(value, name, device, coordinates=True)
     if positions.ndim < 2:
         raise ValueError(f"{name} needs axes for steps and channels, [..., T, D]; got {tuple(positions.shape)}.")
     if positions.dtype.is_complex or positions.dtype == torch.bool:

@@ -48,8 +48,8 @@ def check_plans(path: Array, surroundings: Tensor, name: str, valid_mask: "Array
             f"{tuple(surroundings.shape)}, which has three more of its own; nothing broadcasts."
         )
     channels, modes = 2 + with_heading, paths.shape[len(batch) : -2]
-    if paths.shape[-1] < channels or 0 in paths.shape[len(batch) :]:
-        raise ValueError(f"path {tuple(paths.shape)} needs steps with x, y{' and heading' * with_heading}.")
+    if (paths.shape[-1] != 3 if with_heading else paths.shape[-1] < 2) or 0 in paths.shape[len(batch) :]:
+        raise ValueError(f"path {tuple(paths.shape)} needs steps with x, y{', heading and no more' * with_heading}.")
     observed = None
     if valid_mask is not None:
         mask = check_shape(valid_mask, "valid_mask", (*batch, paths.shape[-2]), "[*batch, T]", paths)
@@ -65,6 +65,11 @@ def keep_best(
     """The ``keep`` best-scored modes, shaped ``N, K``; and NaN ``[*batch, N, 1]`` where a score was."""
     if len(plans.mode_shape) > 2:
         raise ValueError(f"path has the mode axes {tuple(plans.mode_shape)}; at most N and K are allowed.")
+    if plans.mode_shape and not plans.batch_shape:
+        raise ValueError(
+            f"The surroundings have no batch axis, so the {plans.mode_shape[0]} rows of path could be "
+            "samples or modes. For samples that share them, expand them to [B, ...]; for modes, index both with [None]."
+        )
     scores = check_scores(probs, logits, plans.batch_shape + plans.mode_shape, plans.paths)
     groups, modes = (1, 1, *plans.mode_shape)[-2:]
     paths, poison = plans.paths.unflatten(1, (groups, modes)), None

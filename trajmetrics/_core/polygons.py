@@ -68,7 +68,9 @@ def _nearby_edges(rings: Tensor, lengths: Tensor, low: Tensor, high: Tensor) -> 
     """
     xy = rings.movedim(-1, 0).to(torch.float64).contiguous()
     is_vertex = (torch.arange(xy.shape[-1], device=xy.device) < lengths.unsqueeze(-1)) & ~(xy[0] + xy[1]).isnan()
-    xy = xy.where(is_vertex, xy[..., :1])  # padding closes the ring, with edges of no length
+    previous = torch.arange(xy.shape[-1], device=xy.device).where(is_vertex, -1).cummax(-1).values
+    previous = previous.where(previous >= 0, previous[..., -1:])
+    xy = xy.gather(-1, previous.clamp_min(0).expand_as(xy))  # padding repeats a vertex: edges of no length
     bottom = xy.amin(-1)
     scene, polygon = ((bottom <= high.unsqueeze(-1)) & (xy.amax(-1) >= low.unsqueeze(-1))).all(0).nonzero(as_tuple=True)
     start = xy.flatten(1, 2).index_select(1, scene * xy.shape[2] + polygon)

@@ -26,16 +26,17 @@ def cached(function: Callable[..., Result]) -> Callable[..., Result]:
     return lookup
 
 
-def as_tensor(value: Any, name: str, device: torch.device | None = None) -> Tensor:
-    """A tensor as it is; an array or a list as a tensor on ``device``."""
+def as_tensor(value: Any, name: str, device: torch.device | None = None, coordinates: bool = False) -> Tensor:
+    """A tensor as it is; an array or a list as a tensor on ``device``. A list of ``coordinates`` becomes float64."""
     if isinstance(value, Tensor):
         return value
     if type(value).__name__ == "MaskedArray" and value.mask.any():
         raise ValueError(f"{name} is a masked array, whose mask would be lost: pass its .data, and valid_mask.")
     if hasattr(value, "strides") and (not value.flags.writeable or min(value.strides, default=0) < 0):
         value = value.copy()  # torch shares neither read-only nor reversed arrays
+    dtype = torch.float64 if coordinates and isinstance(value, list | tuple) else None
     try:
-        return torch.as_tensor(value, device=device)
+        return torch.as_tensor(value, dtype=dtype, device=device)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name} must be a tensor or a numeric array, got {type(value).__name__}: {error}") from None
 

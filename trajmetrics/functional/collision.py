@@ -11,11 +11,13 @@ from trajmetrics._core.pieces import in_blocks, piece_size
 from trajmetrics._core.plans import Plans, check_plans, check_size, footprints
 from trajmetrics._core.tensors import Array, as_tensor
 
+RADIUS = 1.5
+
 
 def has_collision(
     path: Array,
     obstacles: Array,
-    radius: float = 1.5,
+    radius: float = RADIUS,
     *,
     obstacle_mask: "Array | None" = None,
     valid_mask: "Array | None" = None,
@@ -52,7 +54,7 @@ def has_box_collision(
 
     Args:
         path: ``[..., T, 3]``: x and y of the box's centre, and its heading in radians.
-        obstacles: ``[*batch, T, M, 5]``: x, y, heading, length, width.
+        obstacles: ``[*batch, T, M, 5]``: x, y, heading, length, width. One of size 0 is absent.
         size: The length and width of the planned box, in metres.
         margin: Also count a clearance below this many metres: a close encounter.
     """
@@ -71,7 +73,7 @@ def check_obstacles(
     obstacles = check_truth(obstacles, "obstacles", path).detach()
     plans = check_plans(path, obstacles, "obstacles", valid_mask, with_heading=as_boxes)
     channels, layout = (5, "x, y, heading, length, width") if as_boxes else (2, "x, y")
-    if obstacles.shape[-3] != path.shape[-2] or obstacles.shape[-1] < channels:
+    if obstacles.shape[-3] != path.shape[-2] or (obstacles.shape[-1] != 5 if as_boxes else obstacles.shape[-1] < 2):
         raise ValueError(
             f"obstacles must be [*batch, T, M, ({layout})] with the T steps of path {tuple(path.shape)}, got "
             f"{tuple(obstacles.shape)}. If it is [*batch, M, T, D], use obstacles.transpose(-3, -2)."
@@ -84,7 +86,11 @@ def check_obstacles(
         present = (
             check_shape(present, "obstacle_mask", obstacles.shape[:-1], "[*batch, T, M]", path).bool().reshape(shape)
         )
-    return plans, obstacles[..., :channels].reshape(*shape, channels), present
+    obstacles = obstacles[..., :channels].reshape(*shape, channels)
+    if as_boxes:  # zero padding would stand just where a plan in the car's frame starts
+        has_size = (obstacles[..., 3] != 0) | (obstacles[..., 4] != 0)
+        present = has_size if present is None else present & has_size
+    return plans, obstacles, present
 
 
 def collisions(

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from trajmetrics._core.groups import mean_and_std, mean_over_groups
-from trajmetrics._core.inputs import check_forecast, check_shape
+from trajmetrics._core.inputs import check_forecast, check_positions, check_shape
 from trajmetrics._core.options import check_positive
 from trajmetrics._core.pieces import in_pieces
 from trajmetrics._core.scores import Scores
-from trajmetrics._core.tensors import Array, as_tensor, root, widen
+from trajmetrics._core.tensors import Array, root, widen
 
 KEYS = ("corner_distance", "corner_distance_std")
 
@@ -53,8 +53,8 @@ def corner_scores(
     disable_summary: bool,
     valid_mask: "Array | None",
 ) -> Scores:
-    pred_xyz = as_tensor(pred_xyz, "pred_xyz")
-    gt_xyz = as_tensor(gt_xyz, "gt_xyz", pred_xyz.device)
+    pred_xyz = check_positions(pred_xyz, "pred_xyz")
+    gt_xyz = check_positions(gt_xyz, "gt_xyz", pred_xyz.device)
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, only_xy=False)
     if forecast.channels != 3:
         raise ValueError(f"A corner distance needs x, y and z, got pred_xyz {tuple(pred_xyz.shape)}.")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trajmetrics._core.errors import Kind, ModeErrors, work_size
 from trajmetrics._core.groups import mean_and_std
-from trajmetrics._core.inputs import Forecast, check_forecast
+from trajmetrics._core.inputs import Forecast, check_forecast, check_positions
 from trajmetrics._core.options import DEFAULT_HORIZONS, Counts, Select, check_count, check_select
 from trajmetrics._core.pieces import in_pieces
 from trajmetrics._core.rules import Rule, RuleSet
@@ -153,7 +153,7 @@ def _best(kind: Kind, select: Select, errors: ModeErrors, k: int | None) -> Tens
 def _per_mode(
     kind: Kind, pred_xyz: Array, gt_xyz: Array, horizon: int | None, only_xy: bool, valid_mask: "Array | None"
 ) -> Tensor:
-    pred_xyz = as_tensor(pred_xyz, "pred_xyz")
+    pred_xyz = check_positions(pred_xyz, "pred_xyz")
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, only_xy=only_xy)
     if horizon is not None:
         horizon = check_count("timestep_horizon", horizon)

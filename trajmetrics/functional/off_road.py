@@ -49,6 +49,8 @@ def check_map(
         lengths = torch.full(shape[:2], shape[2], device=rings.device)
     else:
         lengths = check_indices(polygon_len, "polygon_len", rings.shape[:-2], "[*batch, P]", rings).reshape(shape[:2])
+        if ((lengths < 0) | (lengths > shape[2])).any():
+            raise ValueError(f"polygon_len is out of range: a ring has from 0 to {shape[2]} vertices.")
     return plans, rings[..., :2].reshape(*shape, 2), lengths
 
 

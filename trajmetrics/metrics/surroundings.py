@@ -11,7 +11,7 @@ from trajmetrics._core.options import Counts, check_ks, check_positive
 from trajmetrics._core.plans import check_size, keep_best, share_of_modes
 from trajmetrics._core.scores import Scores
 from trajmetrics._core.tensors import Array
-from trajmetrics.functional.collision import check_obstacles, collisions
+from trajmetrics.functional.collision import RADIUS, check_obstacles, collisions
 from trajmetrics.functional.off_road import check_map, off_road
 from trajmetrics.metrics.base import TrajectoryMetric
 
@@ -28,11 +28,14 @@ class ModeShare(TrajectoryMetric):
 
 class ObstacleRate(ModeShare):
     def __init__(
-        self, radius: float, size: tuple[float, float] | None, margin: float, k: Counts, **kwargs: Any
+        self, radius: float | None, size: tuple[float, float] | None, settings: dict[str, Any], k: Counts, **kwargs: Any
     ) -> None:
-        radius = check_positive("radius", radius, or_zero=True)
-        distance = check_positive("margin", margin, or_zero=True) + (radius if size is None else 0)
-        super().__init__(size, k, {"distance": distance}, **kwargs)
+        if size is None:
+            settings["radius"] = check_positive("radius", RADIUS if radius is None else radius, or_zero=True)
+        elif radius is not None:
+            raise ValueError("Give a radius or the size of a box, not both.")
+        super().__init__(size, k, settings, **kwargs)
+        self.distance = settings.get("radius", 0) + settings.get("margin", 0)
 
     def measure(
         self,
@@ -48,7 +51,7 @@ class ObstacleRate(ModeShare):
         plans, obstacles, present = check_obstacles(path, obstacles, obstacle_mask, valid_mask, self.size is not None)
         check_scene_index(scene_index, plans.batch_shape, obstacles)
         plans, poison = keep_best(plans, self.ks[-1], probs, logits)
-        flags = collisions(plans, obstacles, present, self.size, self.settings["distance"])
+        flags = collisions(plans, obstacles, present, self.size, self.distance)
         return share_of_modes(self.columns.keys, self.ks, flags, plans, poison)
 
 
@@ -60,9 +63,9 @@ class CollisionRate(ObstacleRate):
     key = "collision_rate"
 
     def __init__(
-        self, *, radius: float = 1.5, size: tuple[float, float] | None = None, k: Counts = None, **kwargs: Any
+        self, *, radius: float | None = None, size: tuple[float, float] | None = None, k: Counts = None, **kwargs: Any
     ) -> None:
-        super().__init__(radius, size, 0.0, k, **kwargs)
+        super().__init__(radius, size, {}, k, **kwargs)
 
 
 class CloseEncounterRate(ObstacleRate):
@@ -74,12 +77,12 @@ class CloseEncounterRate(ObstacleRate):
         self,
         *,
         margin: float = 1.0,
-        radius: float = 1.5,
+        radius: float | None = None,
         size: tuple[float, float] | None = None,
         k: Counts = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(radius, size, margin, k, **kwargs)
+        super().__init__(radius, size, {"margin": check_positive("margin", margin, or_zero=True)}, k, **kwargs)
 
 
 class OffRoadRate(ModeShare):

@@ -1,6 +1,7 @@
 """What the PDM score needs to know about a batch of scenes."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from trajmetrics._core.tensors import as_tensor
+from trajmetrics.metrics.base import MetricWarning
 
 STEPS = 41  # now and 4 s at 10 Hz
 AGENT_STEPS = 50  # the time to collision looks 0.9 s further
@@ -50,6 +52,7 @@ class Scene:
         initial_state: ``[S, 11]``: the rear axle's x, y, heading; vx, vy, ax, ay in the car's frame; steering
             angle and rate; yaw rate and acceleration.
         reference_poses: ``[S, 41, 3]``: the reference planner's rear-axle path at 10 Hz, before the rollout.
+            Unlike a plan, it is in the frame of the scene.
     """
 
     agent_pose: Tensor
@@ -93,7 +96,7 @@ class Scene:
 
     def __getitem__(self, scenes: Any) -> "Scene":
         """The scenes at an index, slice or mask; still with the axis S."""
-        rows = [scenes] if isinstance(scenes, int) else scenes
+        rows = [int(scenes)] if isinstance(scenes, int) or getattr(scenes, "ndim", 1) == 0 else scenes
         return Scene(**{name: tensor[rows] for name, tensor in vars(self).items()})
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Scene":
@@ -104,15 +107,15 @@ class Scene:
         """Pad scenes of different sizes into one batch, in float64.
 
         Each is a mapping of the fields without the axis S, as lists, arrays or tensors. Its ``polygon_xy`` is a list
-        of rings ``[V, 2]`` of any length, so it has no ``polygon_len``.
+        of rings ``[V, 2]`` of any length, so ``polygon_len`` is not read, nor is any other key.
         """
         names = [name for name in _SHAPES if name != "polygon_len"]
-        if not scenes:
-            raise ValueError("from_ragged needs at least one scene.")
+        if not scenes or not all(isinstance(scene, Mapping) for scene in scenes):
+            raise ValueError("from_ragged takes a list with a dict for each scene, and at least one.")
         for index, scene in enumerate(scenes):
-            if set(scene) != set(names):
-                raise ValueError(f"Scene {index} lacks or has no use for: {sorted(set(scene) ^ set(names))}.")
-        singles = [_single(index, scene) for index, scene in enumerate(scenes)]
+            if missing := [name for name in names if name not in scene]:
+                raise ValueError(f"Scene {index} lacks {', '.join(missing)}.")
+        singles = [_single(index, {name: scene[name] for name in names}) for index, scene in enumerate(scenes)]
         vertices = max(single.polygon_xy.shape[2] for single in singles)
         fields = {}
         for name in _SHAPES:
@@ -126,21 +129,58 @@ class Scene:
         return cls(**fields)
 
 
+def check_values(scene: Scene) -> None:
+    """Refuse what would be scored wrongly. This reads values from the device."""
+    present = scene.agent_valid[:, :, :AGENT_STEPS].bool() & (scene.agent_type >= 0).unsqueeze(-1)
+    seen, start = present.any(-1), scene.reference_poses[:, 0, :2] - scene.initial_state[:, :2]
+    limits = {"agent_type": STATIC, "polygon_layer": LANE_CONNECTOR, "polygon_len": scene.polygon_xy.shape[2]}
+    codes = {name: getattr(scene, name).long() for name in limits}
+
+    def not_finite(values: Tensor) -> Tensor:
+        return (values * 0).sum(-1).isnan()
+
+    faults = {
+        **{
+            f"{n} is out of range, below -1 or above {top}": (codes[n] < -1) | (codes[n] > top)
+            for n, top in limits.items()
+        },
+        "agent_pose is not finite where agent_valid is true": not_finite(scene.agent_pose[:, :, :AGENT_STEPS])
+        & present,
+        "agent_size is not finite": not_finite(scene.agent_size) & seen,
+        "agent_speed is NaN for a road user": scene.agent_speed.isnan() & seen & (scene.agent_type != STATIC),
+        "centerline does not begin with two finite points": not_finite(scene.centerline[:, :2]),
+        "initial_state is not finite": not_finite(scene.initial_state),
+        "reference_poses is not finite": not_finite(scene.reference_poses),
+        "reference_poses starts over 100 m from the car: give it in the frame of the scene": start.abs() > 100,
+    }
+    for (fault, marks), found in zip(
+        faults.items(), torch.stack([m.any() for m in faults.values()]).tolist(), strict=True
+    ):
+        if found:
+            raise ValueError(f"Scene.{fault} (first in scene {int(marks.nonzero()[0, 0])}).")
+    _warn_if_coarse([getattr(scene, name) for name in _COORDINATES], scene.initial_state)
+
+
+def _warn_if_coarse(coordinates: Sequence[Tensor], initial_state: Tensor) -> None:
+    if any(t.dtype == torch.float32 and t.numel() for t in coordinates) and (initial_state[..., :2].abs() > 1e5).any():
+        message = "The scene is in float32 at map coordinates over 100 km, where it has lost centimetres or more."
+        warnings.warn(f"{message} Build it in float64.", MetricWarning, stacklevel=2)
+
+
 def _exact_tensor(value: Any, name: str) -> Tensor:
-    """Lists of coordinates would otherwise become float32."""
-    if isinstance(value, list | tuple):
-        if value and hasattr(value[0], "shape") and len(value[0].shape):
-            return torch.stack([as_tensor(part, name) for part in value])
-        if name in (*_COORDINATES, "agent_size", "agent_speed"):
-            return torch.tensor(value, dtype=torch.float64)
-    return as_tensor(value, name)
+    if isinstance(value, list | tuple) and value and len(getattr(value[0], "shape", ())):
+        return torch.stack([as_tensor(part, name) for part in value])
+    return as_tensor(value, name, coordinates=name in (*_COORDINATES, "agent_size", "agent_speed"))
 
 
 def _single(index: int, scene: Mapping[str, Any]) -> Scene:
     try:
-        rings = [_exact_tensor(ring, "polygon_xy").double() for ring in scene["polygon_xy"]]
+        rings = [_exact_tensor(ring, "polygon_xy") for ring in scene["polygon_xy"]]
         fields = {name: _exact_tensor(value, name) for name, value in scene.items() if name != "polygon_xy"}
-        fields["polygon_xy"] = pad_sequence(rings, batch_first=True) if rings else torch.zeros(0, 1, 2)
+        given = [*rings, *(fields[name] for name in _COORDINATES if name in fields)]
+        fields["polygon_xy"] = (
+            pad_sequence([r.double() for r in rings], batch_first=True) if rings else torch.zeros(0, 1, 2)
+        )
         fields["polygon_len"] = torch.tensor([len(ring) for ring in rings])
         if not len(fields["agent_type"]):  # an empty list has no further axes
             fields |= {"agent_pose": torch.zeros(0, AGENT_STEPS, 3), "agent_valid": torch.zeros(0, AGENT_STEPS)}
@@ -148,6 +188,7 @@ def _single(index: int, scene: Mapping[str, Any]) -> Scene:
         checked = Scene(**{name: tensor[None] for name, tensor in fields.items()})
     except (RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"Scene {index}: {error}") from None
+    _warn_if_coarse(given, checked.initial_state)
     dtypes = dict.fromkeys(("agent_type", "polygon_len", "polygon_layer"), torch.int64)
     dtypes |= dict.fromkeys(("agent_valid", "polygon_on_route"), torch.bool)
     return Scene(**{name: tensor.to(dtypes.get(name, torch.float64)) for name, tensor in vars(checked).items()})

@@ -1,7 +1,5 @@
 """The PDM score of plans, from the parts."""
 
-import warnings
-
 import torch
 from torch import Tensor
 
@@ -14,8 +12,7 @@ from trajmetrics.leaderboards.navsim import road, rollout
 from trajmetrics.leaderboards.navsim.collisions import collision_scores
 from trajmetrics.leaderboards.navsim.comfort import comfort_signals, within_bounds
 from trajmetrics.leaderboards.navsim.ego import Ego
-from trajmetrics.leaderboards.navsim.scene import AGENT_STEPS, LANE_CONNECTOR, STATIC, STEPS, Scene
-from trajmetrics.metrics.base import MetricWarning
+from trajmetrics.leaderboards.navsim.scene import AGENT_STEPS, STEPS, Scene, check_values
 
 KEYS = ("pdms", "nc", "dac", "ttc", "comfort", "ep", "ddc")
 LEAST_PROGRESS = 5.0  # metres; if neither plan nor reference makes more, progress is not judged
@@ -111,10 +108,4 @@ def _check(plan: Tensor, scene: Scene, time_step: float) -> None:
             f"plan must be [{len(scene)}, K, {seconds / time_step:g}, 3]: for each scene, x, y and heading every "
             f"{time_step:g} s (time_step) up to {seconds:g} s, without the present pose; got {tuple(plan.shape)}."
         )
-    limits = {"agent_type": STATIC, "polygon_layer": LANE_CONNECTOR, "polygon_len": scene.polygon_xy.shape[2]}
-    for name, limit in limits.items():
-        if len(((getattr(scene, name).long() < -1) | (getattr(scene, name).long() > limit)).nonzero()):
-            raise ValueError(f"Scene.{name} is out of range: it holds values below -1 or above {limit}.")
-    if scene.polygon_xy.dtype == torch.float32 and len((scene.initial_state[:, :2].abs() > 1e5).nonzero()):
-        message = "The scene is in float32 at map coordinates over 100 km, where it has lost centimetres or more."
-        warnings.warn(f"{message} Build it in float64.", MetricWarning, stacklevel=2)
+    check_values(scene)
