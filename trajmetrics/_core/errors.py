@@ -19,11 +19,18 @@ class ModeErrors:
     """Tables ``[*batch, *modes, C]`` of errors. Column 0 is the whole path; the others are the horizons.
 
     Each table is computed when first asked for, from as few points as it needs, and then shared.
-    With an ``order``, the modes are those it lists, so the k best-scored are the first k.
+    With an ``order``, the modes are those it lists, so the k best-scored are the first k. Of equally good modes
+    the first is the best, or with ``likelier_wins``, the best-scored.
     """
 
-    def __init__(self, forecast: Forecast, horizons: tuple[int, ...] = (), order: Tensor | None = None) -> None:
-        self.forecast, self.horizons, self.order = forecast, horizons, order
+    def __init__(
+        self,
+        forecast: Forecast,
+        horizons: tuple[int, ...] = (),
+        order: Tensor | None = None,
+        likelier_wins: bool = False,
+    ) -> None:
+        self.forecast, self.horizons, self.order, self.likelier_wins = forecast, horizons, order, likelier_wins
         self.observed = None if forecast.mask is None else forecast.mask.bool()
         self._memo: dict[Hashable, Any] = {}
 
@@ -57,6 +64,13 @@ class ModeErrors:
             return self.shared("final steps", lambda: at_steps(observed, self.steps()))
         return self.shared("steps so far", lambda: self._running_total(observed))
 
+    def average(self, kind: Kind, k: int | None) -> Tensor:
+        """``[*batch, (N), C]``: the mean error of the first ``k`` modes."""
+        if kind == "ade" and self.horizons and "step errors" not in self._memo:  # one running sum instead of K
+            paths = first_modes(self._in_order(self.step_errors()), k)
+            return self._running_mean(paths.mean(-2, keepdim=True)).squeeze(-2)
+        return self.table(kind, k).mean(-2)
+
     def best(self, kind: Kind, select: Select, k: int | None) -> Tensor:
         """``[*batch, (N), C]``: the error of the best of the first ``k`` modes; NaN if any of them reads a NaN."""
         if k == 1 or self.forecast.pred.shape[-3] == 1:  # nothing to choose
@@ -67,7 +81,7 @@ class ModeErrors:
 
     def winner(self, select: Kind, k: int | None) -> tuple[Tensor, Tensor]:
         """The lowest whole-path error among the first ``k`` modes and the first mode with it, ``[*batch, (N), 1]``."""
-        return self.shared(("winner", select, k), lambda: self.table(select, k)[..., 0].min(-1, keepdim=True))
+        return self.shared(("winner", select, k), lambda: self._lowest(self.table(select, k)[..., 0]))
 
     def steps(self) -> Tensor:
         """The index that each column ends on: the last observed step, then the horizons."""
@@ -93,6 +107,13 @@ class ModeErrors:
     def _in_order(self, table: Tensor) -> Tensor:
         """A table made from :meth:`step_errors`, with its modes in order."""
         return table if self.order is None or self._drops_most else take_modes(table, self.order)
+
+    def _lowest(self, errors: Tensor) -> tuple[Tensor, Tensor]:
+        scores = self.forecast.scores
+        if scores is None or not self.likelier_wins:
+            return errors.min(-1, keepdim=True)
+        lowest = errors.amin(-1, keepdim=True)
+        return lowest, scores.nan_to_num().where(errors == lowest, -torch.inf).max(-1, keepdim=True).indices
 
     def _steps(self) -> Tensor:
         pred, ends = self.forecast.pred, tuple(horizon - 1 for horizon in self.horizons)
@@ -134,18 +155,22 @@ class ModeErrors:
         )
 
     def _chosen_once(self, kind: Kind, select: Kind, k: int | None) -> Tensor:
-        lowest, winner = self.winner(select, k)
-        if kind == "ade" and "step errors" not in self._memo:
-            # Only the winner is measured. The others are read once, for a NaN in any of them.
-            paths = self._paths()[..., :k, :, :]
-            path = take_paths(paths, winner) + nan_or_zero(paths.sum(-3, keepdim=True))
-            values = self._running_mean(self._measure(path)).squeeze(-2)
-        else:
+        if kind != "ade" or "step errors" in self._memo:
+            lowest, winner = self.winner(select, k)
             table = self.table(kind, k)
-            values = take_modes(table, winner).squeeze(-2)
+            values = take_modes(table, winner)
             if select == "fde":  # unlike the ADE, it has not read every step
-                values = values + nan_or_zero(table.sum(-2))
-        return values.add(lowest.detach(), alpha=0)  # 0 * NaN: a choice that read a NaN spoils the value
+                values = values + nan_or_zero(table.sum(-2, keepdim=True))
+        elif select == "ade":  # only the winner needs a running sum
+            errors = first_modes(self._in_order(self.step_errors()), k)
+            lowest, winner = self._lowest(errors.sum(-1))
+            values = self._running_mean(take_modes(errors, winner))
+        else:  # only the winner is measured; the others are read once, for a NaN in any of them
+            paths = self._paths() if k is None else self._paths()[..., :k, :, :]
+            poison = nan_or_zero(paths.sum(-3, keepdim=True))
+            lowest, winner = (ModeErrors(self.forecast, (), self.order) if self.horizons else self).winner("fde", k)
+            values = self._running_mean(self._measure(take_paths(paths, winner) + poison))
+        return values.squeeze(-2).add(lowest.detach(), alpha=0)  # 0 * NaN: a choice that read a NaN spoils the value
 
 
 def work_size(forecast: Forecast, endpoints_only: bool, columns: int = 1) -> int:

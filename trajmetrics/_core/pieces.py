@@ -17,6 +17,11 @@ def piece_size(like: Tensor) -> int:
     return CPU_PIECE if like.is_cpu else GPU_PIECE
 
 
+def is_small(tensor: Tensor) -> bool:
+    """Whether fewer operations beat less work: on small input, on a GPU, and where a compiler will fuse them."""
+    return torch.compiler.is_compiling() or not tensor.is_cpu or tensor.numel() < CPU_PIECE // 16
+
+
 def in_pieces(
     function: Callable[..., Sequence[Any]], tensors: Sequence[Any], batch_ndim: int, elements: int, axis: int = 0
 ) -> Sequence[Any]:

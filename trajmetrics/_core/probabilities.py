@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from trajmetrics._core.inputs import Forecast
+from trajmetrics._core.scores import Scores
+from trajmetrics._core.tensors import step_indices
 
 Demand: TypeAlias = Literal["unit range", "any scale", "sum to one"]
 
@@ -27,26 +29,33 @@ def with_scores(forecast: Forecast, needed_by: str) -> Forecast:
     return forecast._replace(scores=forecast.gt.new_ones(forecast.pred.shape[:-2]))
 
 
-def probabilities(scores: Tensor | None, are_logits: bool, demand: Demand) -> Tensor:
-    """``[..., K]``; NaN for all modes of a sample that does not meet the demand."""
+def probabilities(scores: Tensor | None, are_logits: bool) -> Tensor:
+    """``[..., K]``, unchecked."""
+    assert scores is not None
+    return scores.softmax(-1) if are_logits else scores
+
+
+def bad_probabilities(scores: Tensor | None, are_logits: bool, demand: Demand) -> Tensor:
+    """Booleans ``[...]``: where the scores ``[..., K]`` do not meet the demand."""
     assert scores is not None
     if are_logits:
-        return scores.softmax(-1)
-    usable = scores.amin(-1, keepdim=True) >= 0
-    if demand == "any scale":
-        total = scores.sum(-1, keepdim=True)
-        usable &= (total > 0) & (total < torch.inf)
-    elif demand == "unit range":
-        usable &= scores.amax(-1, keepdim=True) <= 1
-    else:
-        usable &= (scores.sum(-1, keepdim=True) - 1).abs() < 0.01  # a bfloat16 softmax is off by up to 0.004
-    return scores.where(usable, torch.nan)
+        return ~scores.amax(-1).isfinite()
+    if demand == "unit range":
+        return ~((scores * (1 - scores)).amin(-1) >= 0)
+    total = scores.sum(-1)
+    # A bfloat16 softmax is off by up to 0.004.
+    fits = (total > 0) & (total < torch.inf) if demand == "any scale" else (total - 1).abs() < 0.01
+    return ~(fits & (scores.amin(-1) >= 0))
 
 
-def probability_faults(forecast: Forecast, demand: Demand) -> dict[str, Tensor]:
-    bad = probabilities(forecast.scores, forecast.are_logits, demand)[..., 0].isnan()
-    bad, scored = bad.any(-1) if forecast.has_group_axis else bad, forecast.scored
-    return {BAD_PROBS[demand]: bad if scored is None else bad & scored}
+def checked(scores: Scores, forecast: Forecast, demand: Demand, first_key: int = 0) -> Scores:
+    """With NaN from ``first_key`` on, and a fault, for each sample whose probabilities do not meet the demand."""
+    bad = bad_probabilities(forecast.scores, forecast.are_logits, demand)
+    bad = (bad.any(-1) if forecast.has_group_axis else bad).unsqueeze(-1)
+    if scores.exists is not None:
+        bad = bad & scores.exists[..., :1]
+    spoilt = bad & (step_indices(scores.values) >= first_key) if first_key else bad
+    return scores._replace(values=scores.values.masked_fill(spoilt, torch.nan), faults={BAD_PROBS[demand]: bad})
 
 
 def brier_penalty(kept: Tensor, winner: Tensor, renormalise: bool) -> Tensor:

@@ -21,7 +21,7 @@ class Rule(NamedTuple):
     reduce: Callable[[ModeErrors, int | None], Tensor]  # errors, k -> [*batch, (N), C]
     kind: Kind  # the value exists where this kind of error does
     endpoints_only: bool = False
-    needs_ranking: bool = False  # even without k
+    likelier_wins: bool = False  # of equally good modes, even without k
 
 
 class RuleSet:
@@ -42,7 +42,7 @@ class RuleSet:
         self.time_step = check_positive("time_step", time_step)
         self.summary, self.last_wins_ties = not check_flag("disable_summary", disable_summary), last_wins_ties
         self.path_readers = sum(not rule.endpoints_only for rule in rules) * len(self.ks)
-        self.needs_ranking = any(rule.needs_ranking for rule in rules)
+        self.likelier_wins = any(rule.likelier_wins for rule in rules)
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -70,8 +70,8 @@ class RuleSet:
         return Scores(_keys(self.names, self.ks, horizons, self.time_step, with_std), values, exists)
 
     def _evaluate(self, forecast: Forecast, horizons: tuple[int, ...], with_std: bool) -> tuple[Tensor, Tensor | None]:
-        if self.ks[-1] is None and not self.needs_ranking:
-            errors = ModeErrors(forecast, horizons)
+        if self.ks[-1] is None:
+            errors = ModeErrors(forecast, horizons, likelier_wins=self.likelier_wins)
         else:
             errors = ModeErrors.ranked(forecast, horizons, self.ks[-1], self.last_wins_ties)
         if self.path_readers > 1:  # one pass over all modes, instead of a shortcut for each reader

@@ -5,10 +5,11 @@ from functools import partial
 from torch import Tensor
 
 from trajmetrics._core.errors import Kind, ModeErrors
-from trajmetrics._core.inputs import check_forecast
+from trajmetrics._core.inputs import Forecast, check_forecast
 from trajmetrics._core.options import Counts
-from trajmetrics._core.probabilities import Demand, brier_penalty, probabilities, with_scores
+from trajmetrics._core.probabilities import brier_penalty, checked, probabilities, with_scores
 from trajmetrics._core.rules import Rule, RuleSet
+from trajmetrics._core.scores import Scores
 from trajmetrics._core.tensors import Array
 
 
@@ -32,8 +33,9 @@ def compute_brier_minfde(
 
     The other arguments and the result are those of :func:`compute_minade`. Of equal modes, the likelier is the best.
     """
-    forecast = with_scores(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy), "brier_min_fde")
-    return RuleSet([brier("fde", renormalise)], k, disable_summary=disable_summary)(forecast).as_dict()
+    forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy)
+    rules = RuleSet([brier("fde", renormalise)], k, disable_summary=disable_summary)
+    return brier_scores(rules, forecast, renormalise).as_dict()
 
 
 def compute_brier_minade(
@@ -49,29 +51,27 @@ def compute_brier_minade(
     disable_summary: bool = False,
 ) -> dict[str, Tensor]:
     """``brier_min_ade``: as :func:`compute_brier_minfde`, with the ADE of that same lowest-FDE mode."""
-    forecast = with_scores(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy), "brier_min_ade")
-    return RuleSet([brier("ade", renormalise)], k, disable_summary=disable_summary)(forecast).as_dict()
+    forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy)
+    rules = RuleSet([brier("ade", renormalise)], k, disable_summary=disable_summary)
+    return brier_scores(rules, forecast, renormalise).as_dict()
 
 
 def brier(kind: Kind, renormalise: bool) -> Rule:
-    """The rule behind the keys ``brier_min_ade`` and ``brier_min_fde``."""
-    return Rule(f"brier_min_{kind}", partial(_brier, kind, renormalise), kind, kind == "fde", needs_ranking=True)
+    """The rule behind the keys ``brier_min_ade`` and ``brier_min_fde``. It does not check the probabilities."""
+    return Rule(f"brier_min_{kind}", partial(_brier, kind, renormalise), kind, kind == "fde", likelier_wins=True)
 
 
-def brier_demand(renormalise: bool) -> Demand:
-    return "any scale" if renormalise else "unit range"
+def brier_scores(rules: RuleSet, forecast: Forecast, renormalise: bool) -> Scores:
+    forecast = with_scores(forecast, rules.names[0])
+    return checked(rules(forecast), forecast, "any scale" if renormalise else "unit range")
 
 
 def _brier(kind: Kind, renormalise: bool, errors: ModeErrors, k: int | None) -> Tensor:
-    best, forecast, order = errors.best(kind, "fde", k), errors.forecast, errors.order
-    assert order is not None
-
-    def ranked_probabilities() -> Tensor:
-        probs = probabilities(forecast.scores, forecast.are_logits, brier_demand(renormalise))
-        return probs.to(best.dtype).gather(-1, order)
+    best, forecast = errors.best(kind, "fde", k), errors.forecast
 
     def penalty() -> Tensor:
-        kept = errors.shared("probabilities", ranked_probabilities)[..., :k]
+        probs = probabilities(forecast.scores, forecast.are_logits).to(best.dtype)
+        kept = probs if errors.order is None else probs.gather(-1, errors.order[..., :k])
         return brier_penalty(kept, errors.winner("fde", k)[1], renormalise)
 
     return best + errors.shared(("brier penalty", k), penalty)

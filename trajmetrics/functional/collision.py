@@ -101,13 +101,15 @@ def collisions(
     def hits(scenes: slice, paths: Tensor) -> Tensor:
         if not obstacles.shape[2]:
             return torch.zeros_like(paths[..., 0], dtype=torch.bool)
-        others = obstacles[scenes, None].movedim(-1, 0).contiguous()  # channels apart, so that M runs in vectors
+        # Channels apart, so that M runs in vectors.
+        others = obstacles[scenes, None].movedim(-1, 0).clone(memory_format=torch.contiguous_format)
+        others[:2].nan_to_num_(torch.inf, torch.inf, torch.inf)
         if present is not None:
-            others = torch.cat([others[:1].where(present[scenes, None], torch.inf), others[1:]])
+            others[0].masked_fill_(~present[scenes, None], torch.inf)
         if size is not None:
             meet = boxes_meet(footprints(paths, size).unsqueeze(3), others.movedim(0, -1), None, margin=distance)
             return meet.view(torch.uint8).amax(-1).bool()
         squares = squared_distances(paths.unsqueeze(3), others.movedim(0, -1))
-        return squares.nan_to_num_(torch.inf).amin(-1) < distance**2
+        return squares.amin(-1) < distance**2
 
     return plans.flags(in_blocks(hits, plans.paths, piece_size(obstacles) // max(1, 4 * obstacles.shape[1:3].numel())))

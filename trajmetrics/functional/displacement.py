@@ -143,7 +143,7 @@ def best_mode(kind: Kind, select: Select | None = None) -> Rule:
 
 
 def _average(kind: Kind, errors: ModeErrors, k: int | None) -> Tensor:
-    return errors.table(kind, k).mean(-2)
+    return errors.average(kind, k)
 
 
 def _best(kind: Kind, select: Select, errors: ModeErrors, k: int | None) -> Tensor:

@@ -10,9 +10,9 @@ from trajmetrics._core.distances import squared_distances
 from trajmetrics._core.groups import mean_over_groups
 from trajmetrics._core.inputs import Forecast, check_forecast
 from trajmetrics._core.pieces import in_pieces
-from trajmetrics._core.probabilities import probabilities, with_scores
+from trajmetrics._core.probabilities import checked, with_scores
 from trajmetrics._core.scores import Scores
-from trajmetrics._core.tensors import Array
+from trajmetrics._core.tensors import Array, needs_grad
 
 LOWEST_LOG_DENSITY = -20.0
 SINGULAR = "a step whose samples coincide or lie on one line, where no kernel density exists"
@@ -31,8 +31,7 @@ def compute_mixture_nll(
     Returns:
         ``[*batch]``. NaN if no step was observed, or if the probabilities do not sum to 1.
     """
-    forecast = with_scores(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits), "mixture_nll")
-    return mixture_nll(forecast).as_dict()["mixture_nll"]
+    return mixture_nll(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits)).as_dict()["mixture_nll"]
 
 
 def compute_kde_nll(pred_xyz: Array, gt_xyz: Array, valid_mask: "Array | None" = None) -> Tensor:
@@ -47,7 +46,8 @@ def compute_kde_nll(pred_xyz: Array, gt_xyz: Array, valid_mask: "Array | None" =
 
 
 def mixture_nll(forecast: Forecast) -> Scores:
-    return _scores("mixture_nll", _mixture_nll, forecast)[0]
+    forecast = with_scores(forecast, "mixture_nll")
+    return checked(_scores("mixture_nll", _mixture_nll, forecast)[0], forecast, "sum to one")
 
 
 def kde_nll(forecast: Forecast) -> Scores:
@@ -74,14 +74,17 @@ def _mixture_nll(forecast: Forecast) -> tuple[Tensor]:
     observed = None if forecast.mask is None else forecast.mask.bool()
     squares = squared_distances(forecast.pred, forecast.gt, 2, observed).sum(-1)
     scores = forecast.scores.to(squares.dtype)
-    if observed is not None:
+    if observed is not None and needs_grad(squares, scores):  # padding may have NaN scores
         scores = scores.where(observed.any(-1), 1 / scores.shape[-1])
-    if forecast.are_logits:
-        log_probs = scores.log_softmax(-1)
-    else:
-        probs = probabilities(scores, False, "sum to one")
-        log_probs = probs.masked_fill(probs == 0, 1).log().masked_fill(probs == 0, -torch.inf)  # no 0 * inf backward
-    return (-log_probs.sub(squares, alpha=0.5).logsumexp(-1, keepdim=True),)
+    # The threshold keeps 0 * inf out of the gradient.
+    log_probs = scores.log_softmax(-1) if forecast.are_logits else torch.threshold(scores, 0, 0).log()
+    return (-_log_sum_exp(log_probs.sub(squares, alpha=0.5), -1),)
+
+
+def _log_sum_exp(exponents: Tensor, dim: int) -> Tensor:
+    """Unlike ``torch.logsumexp``, it keeps ``exp`` from underflowing, where the CPU is slow."""
+    peak = exponents.amax(dim, keepdim=True).detach()
+    return peak + (exponents - peak).clamp_min(-60).exp().sum(dim, keepdim=True).log()
 
 
 def _kde_nll(forecast: Forecast) -> tuple[Tensor, Tensor]:
@@ -110,9 +113,8 @@ def _kde_nll(forecast: Forecast) -> tuple[Tensor, Tensor]:
     variance_x, variance_rest = spread_x * bandwidth, spread_rest.masked_fill(singular, 1) * bandwidth
 
     exponents = x.square() * (-0.5 / variance_x) + (y - slope * x).square() * (-0.5 / variance_rest)
-    peak = exponents.amax(-2, keepdim=True).detach()
-    kernels = total((exponents - peak).clamp_min(-60).exp())  # exp is slow where it underflows
-    log_density = peak + kernels.log() - (variance_x.log() + variance_rest.log()) / 2 - math.log(2 * math.pi * samples)
+    log_scale = (variance_x.log() + variance_rest.log()) / 2 + math.log(2 * math.pi * samples)
+    log_density = _log_sum_exp(exponents, -2) - log_scale
     nll = -log_density.clamp_min(LOWEST_LOG_DENSITY).masked_fill(singular, torch.nan)
     if observed is None:
         return nll.mean(-1), singular.flatten(forecast.batch_ndim).any(-1)

@@ -35,10 +35,15 @@ def pdm_score(
         outside = [part < 0 or part > 1 for part in parts]
     else:
         parts = stack_parts(parts)
-        outside = ((parts < 0) | (parts > 1)).reshape(len(PARTS), parts[0].numel()).any(1).tolist()
+        outside = out_of_range(parts.reshape(len(PARTS), parts[0].numel()), 1).tolist() if parts.numel() else []
     if any(outside):
         raise ValueError(f"{PARTS[outside.index(True)]} must lie in [0, 1].")
     return combine(parts, check_weights(weights))
+
+
+def out_of_range(parts: Tensor, dim: int) -> Tensor:
+    """Whether a value along ``dim`` lies outside [0, 1]. On the CPU, arithmetic is faster than comparisons."""
+    return (1 - parts.detach()).mul_(parts.detach()).nan_to_num_(0).amin(dim) < 0
 
 
 def combine(parts: Any, weights: Sequence[float] = DEFAULT_WEIGHTS) -> Any:

@@ -9,7 +9,14 @@ from trajmetrics._core.encounters import collided
 from trajmetrics._core.inputs import Forecast
 from trajmetrics._core.keys import key_name
 from trajmetrics._core.options import Counts, check_ks, check_positive
-from trajmetrics._core.probabilities import BAD_PROBS, brier_penalty, probabilities, probability_faults, with_scores
+from trajmetrics._core.probabilities import (
+    BAD_PROBS,
+    bad_probabilities,
+    brier_penalty,
+    checked,
+    probabilities,
+    with_scores,
+)
 from trajmetrics._core.rules import RuleSet
 from trajmetrics._core.scores import Scores
 from trajmetrics._core.tensors import nan_or_zero
@@ -43,7 +50,7 @@ class Argoverse(RuleMetric):
 
     def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores:
         forecast = with_scores(forecast, "Argoverse")
-        return self.rules(forecast)._replace(faults=probability_faults(forecast, "any scale"))
+        return checked(self.rules(forecast), forecast, "any scale", first_key=3 * len(self.rules.ks))  # the Brier keys
 
 
 class ArgoverseMultiWorld(ForecastMetric):
@@ -79,12 +86,14 @@ class ArgoverseMultiWorld(ForecastMetric):
         ade = mean_ade.gather(-1, best) + nan_or_zero(
             fde + torch.stack([mean_ade[..., :k].sum(-1) for k in self.ks], -1)
         )
-        probs = probabilities(worlds.scores, forecast.are_logits, "any scale").to(fde.dtype).gather(-1, worlds.order)
+        bad = bad_probabilities(worlds.scores, forecast.are_logits, "any scale").unsqueeze(-1)
+        probs = probabilities(worlds.scores, forecast.are_logits).to(fde.dtype).masked_fill(bad, torch.nan)
+        probs = probs.gather(-1, worlds.order)
         penalties = [brier_penalty(probs[..., :k], best[..., i, None], True) for i, k in enumerate(self.ks)]
         misses = [beyond(worlds.in_best("fde", k), self.settings["miss_threshold"]) for k in self.ks]
         collisions = collided(worlds, best, self.settings["collision_threshold"]) + worlds.spread(nan_or_zero(fde))
         actors = worlds.per_agent(self.actor_keys, [*misses, collisions])
         return [
             worlds.per_scene(self.scene_keys, [ade, fde, fde + torch.cat(penalties, -1)]),
-            actors._replace(faults=probability_faults(forecast, "any scale")),
+            actors._replace(faults={BAD_PROBS["any scale"]: worlds.spread(bad).flatten(1).any(1) & worlds.scored}),
         ]

@@ -7,10 +7,10 @@ from torch import Tensor
 from trajmetrics._core.errors import Kind
 from trajmetrics._core.inputs import Forecast
 from trajmetrics._core.options import Counts
-from trajmetrics._core.probabilities import BAD_PROBS, probability_faults, with_scores
+from trajmetrics._core.probabilities import BAD_PROBS
 from trajmetrics._core.rules import RuleSet
 from trajmetrics._core.scores import Scores
-from trajmetrics.functional.brier import brier, brier_demand
+from trajmetrics.functional.brier import brier, brier_scores
 from trajmetrics.metrics.forecast import RuleMetric
 
 
@@ -23,11 +23,9 @@ class BrierMetric(RuleMetric):
     ) -> None:
         rules = RuleSet([brier(self.kind, renormalise)], k, disable_summary=disable_summary)
         super().__init__(rules, {"renormalise": renormalise}, **kwargs)
-        self.demand = brier_demand(renormalise)
 
     def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores:
-        forecast = with_scores(forecast, type(self).__name__)
-        return self.rules(forecast)._replace(faults=probability_faults(forecast, self.demand))
+        return brier_scores(self.rules, forecast, self.settings["renormalise"])
 
 
 class BrierMinADE(BrierMetric):

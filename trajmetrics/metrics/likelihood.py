@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.probabilities import BAD_PROBS, probability_faults, with_scores
+from trajmetrics._core.probabilities import BAD_PROBS
 from trajmetrics._core.scores import Scores
 from trajmetrics.functional.likelihood import SINGULAR, kde_nll, mixture_nll
 from trajmetrics.metrics.forecast import ForecastMetric
@@ -24,8 +24,7 @@ class MixtureNLL(ForecastMetric):
         super().__init__(["mixture_nll"], {"count_unobserved": count_unobserved}, only_xy=True, **kwargs)
 
     def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores:
-        forecast = with_scores(forecast, "MixtureNLL")
-        scores = mixture_nll(forecast)._replace(faults=probability_faults(forecast, "sum to one"))
+        scores = mixture_nll(forecast)
         if self.settings["count_unobserved"] and scores.exists is not None:
             return scores._replace(values=scores.values.where(scores.exists, 0), exists=None)
         return scores

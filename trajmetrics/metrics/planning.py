@@ -39,7 +39,7 @@ class PDMScore(TrajectoryMetric):
 
     def measure(self, no_collision: Any, drivable: Any, progress: Any, time_to_collision: Any, comfort: Any) -> Scores:
         parts = pdm.stack_parts((no_collision, drivable, progress, time_to_collision, comfort))
-        outside = ((parts < 0) | (parts > 1)).any(0)
+        outside = pdm.out_of_range(parts, 0)
         values = pdm.combine(parts, self.settings["weights"]).masked_fill(outside, torch.nan)
         return Scores(("pdm_score",), values.unsqueeze(-1), faults={BAD_PART: outside})
 
