@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trajmetrics._core.pieces import is_small
+from trajmetrics._core.pieces import has_many_paths
 from trajmetrics._core.tensors import integers, needs_grad, root, step_indices
 
 
@@ -18,7 +18,8 @@ def squared_distances(pred: Tensor, gt: Tensor, channels: int = 2, observed: Ten
         if observed is not None:  # before squaring, or NaN padding reaches the gradient
             offsets = [offset.where(observed, 0) for offset in offsets]
         squares = [offset.square() for offset in offsets]
-    elif pred.shape[-1] == gt.shape[-1] <= 4:  # contiguous work on a spare channel beats strided work without it
+    elif pred.shape[-1] == gt.shape[-1] <= 4 and not (pred.shape[-2:-1] == (1,) and has_many_paths(pred)):
+        # Contiguous work on a spare channel beats strided work without it.
         squares = list((pred - gt).square_().unbind(-1)[:channels])
     else:
         squares = [(pred[..., c] - gt[..., c]).square_() for c in range(channels)]
@@ -51,7 +52,7 @@ def at_steps(values: Tensor, steps: Tensor) -> Tensor:
 
 def points_at_steps(paths: Tensor, steps: Tensor, channels: int) -> Tensor:
     """``[..., T, D]`` to ``[..., C, channels]``."""
-    if steps.shape[-1] > 1 and paths.is_contiguous() and not is_small(paths):
+    if steps.shape[-1] > 1 and paths.is_contiguous() and has_many_paths(paths):
         # Along one merged axis, the CPU gathers three times as fast.
         columns = integers(tuple(range(channels)), steps).add(steps.unsqueeze(-1), alpha=paths.shape[-1])
         return at_steps(paths.flatten(-2), columns.flatten(-2)).unflatten(-1, (-1, channels))

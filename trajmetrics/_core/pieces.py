@@ -17,9 +17,12 @@ def piece_size(like: Tensor) -> int:
     return CPU_PIECE if like.is_cpu else GPU_PIECE
 
 
-def is_small(tensor: Tensor) -> bool:
-    """Whether fewer operations beat less work: on small input, on a GPU, and where a compiler will fuse them."""
-    return torch.compiler.is_compiling() or not tensor.is_cpu or tensor.numel() < CPU_PIECE // 16
+def has_many_paths(paths: Tensor) -> bool:
+    """Whether the CPU's slow loops over a short last axis cost more than the extra operations that avoid them.
+
+    This depends on the batch, so it may choose only between ways that give the same bits.
+    """
+    return not torch.compiler.is_compiling() and paths.is_cpu and paths.shape[:-2].numel() > CPU_PIECE // 512
 
 
 def in_pieces(

@@ -37,7 +37,8 @@ class Winner:
     def offsets(self) -> Tensor:
         """The winner's x and y errors, ``[..., S, 2]``; 0 where not observed."""
         gt = self.forecast.gt if self.all_steps else points_at_steps(self.forecast.gt, self.last_step, 2)
-        return self.where_observed(self.take(self.forecast.pred)[..., :2] - gt[..., 0, :, :2])
+        pred, gt = (t if t.shape[-1] == 2 else t[..., :2] for t in (self.take(self.forecast.pred), gt.squeeze(-3)))
+        return self.where_observed(pred - gt)
 
     def where_observed(self, values: Tensor) -> Tensor:
         return values if self.observed is None else values.where(self.observed.unsqueeze(-1), 0)

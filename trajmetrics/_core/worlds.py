@@ -1,6 +1,8 @@
 """Scenes of several agents, in which mode k of every agent makes up world k."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 import torch
 from torch import Tensor
@@ -41,18 +43,22 @@ class Worlds:
             slots = scene_index = torch.arange(batch[0], device=device)
         else:
             slots = torch.searchsorted(scene_index.sort().values, scene_index.contiguous())
-        self.slot = slots.repeat_interleave(batch[1:].numel())
+        self.slot, negative = (
+            t if len(batch) == 1 else t.repeat_interleave(batch[1:].numel()) for t in (slots, scene_index < 0)
+        )
         self.sizes = torch.zeros_like(slots).index_add_(0, self.slot, self.scored.long())
-        self.faults = {NEGATIVE_SCENE: (scene_index < 0).repeat_interleave(batch[1:].numel()) & self.scored}
+        self.faults = {NEGATIVE_SCENE: negative & self.scored}
 
         self.scores = self.order = None
         if ranked and forecast.scores is not None:
             self.scores = self._shared_scores(self._by_row(forecast.scores))
             self.order = rank_modes(self.scores, None)
-        faulty = torch.stack(list(self.faults.values())).any(0)
-        self.poison = self.total(torch.where(faulty, torch.nan, 0).view(-1, 1, 1))
+        faulty = reduce(or_, self.faults.values())
+        # NaN for a scene with a fault, which makes each of its means NaN.
+        sizes = self.sizes.clamp_min(1).float()
+        self.divisor = sizes.index_add_(0, self.slot, torch.where(faulty, torch.nan, 0).float()).view(-1, 1, 1)
         if self.scores is not None:
-            self.poison = self.poison + nan_or_zero(self.scores.amax(-1, keepdim=True))
+            self.divisor = self.divisor + nan_or_zero(self.scores.amax(-1, keepdim=True))
 
         def measure(*tensors: Tensor) -> list[Tensor]:
             errors = ModeErrors(forecast.with_tensors(*tensors))
@@ -64,13 +70,12 @@ class Worlds:
             self.errors = {kind: table.gather(-1, self.spread(self.order)) for kind, table in self.errors.items()}
         self.means = {kind: self.mean(table) for kind, table in self.errors.items()}
 
-    def total(self, values: Tensor) -> Tensor:
-        """The sum over each scene's scored agents; in float64, so that their order does not show."""
-        values = values.to(widest_float(values)).where(self.scored.view(-1, 1, 1), 0)
-        return values.new_zeros(len(self.sizes), *values.shape[1:]).index_add(0, self.slot, values)
-
     def mean(self, values: Tensor) -> Tensor:
-        return self.total(values) / self.sizes.clamp_min(1).view(-1, 1, 1) + self.poison
+        """Over each scene's scored agents; in float64, so that their order does not show."""
+        if self.forecast.mask is not None:
+            values = values.where(self.scored.view(-1, 1, 1), 0)
+        values = values.to(widest_float(values))
+        return values.new_zeros(len(self.sizes), *values.shape[1:]).index_add_(0, self.slot, values) / self.divisor
 
     def spread(self, values: Tensor) -> Tensor:
         """From scenes to their agents."""
