@@ -11,7 +11,6 @@ from timing import arguments, best_times, extra_memory, print_header, print_row
 from trajmetrics.leaderboards.navsim import NavsimPDM, Scene
 
 LANES, LANE_WIDTH, BLOCKS, BLOCK_LENGTH = 4, 3.6, 19, 12.0  # a block and its lanes make five polygons
-OBJECTS = 80
 
 
 def along(road, distance, offset):
@@ -27,7 +26,7 @@ def uniform(low, high, *shape):
     return low + (high - low) * torch.rand(shape, dtype=torch.float64)
 
 
-def scenes(count):
+def scenes(count, objects=80):
     """Four lanes in pieces, with traffic on them and static objects beside them, at UTM coordinates."""
     bend = uniform(0.001, 0.01, count) * uniform(-1, 1, count).sign()
     road = torch.stack([uniform(3e5, 4e5, count), uniform(4e6, 5e6, count), uniform(-3, 3, count), bend], 1)
@@ -36,7 +35,7 @@ def scenes(count):
     stations = (torch.arange(BLOCKS)[:, None] - 6.3 + torch.linspace(0, 1, 10)) * BLOCK_LENGTH
     rings = along(road, torch.cat([stations, stations.flip(1)], 1)[None, :, None], sides).flatten(1, 2)[..., :2]
 
-    kind = torch.randint(4, (count, OBJECTS))
+    kind = torch.randint(4, (count, objects))
     lane = torch.randint(LANES, kind.shape) - 1
     offset = torch.where(kind == 0, lane * LANE_WIDTH, borders[-(lane % 2)] + uniform(-1, 1, *kind.shape))
     speed, ego_speed = uniform(0, 1, *kind.shape) * torch.tensor([12, 1.5, 5, 0])[kind], uniform(2, 12, count, 1)

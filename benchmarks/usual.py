@@ -9,10 +9,14 @@ def distances(pred, gt):
     return torch.linalg.norm((pred - gt[:, None, None])[..., :2], dim=-1)
 
 
+def indices(tensor, axis=0):
+    return torch.arange(tensor.shape[axis], device=tensor.device)
+
+
 def top_k(pred, probs, k):
     if k is None:
         return pred
-    rows, groups = torch.arange(len(pred))[:, None, None], torch.arange(pred.shape[1])[:, None]
+    rows, groups = indices(pred)[:, None, None], indices(pred, 1)[:, None]
     return pred[rows, groups, probs.topk(k).indices]
 
 
@@ -30,26 +34,21 @@ def last_step(mask):
 def finals(errors, mask, horizons):
     if mask is None:
         return [errors[..., -1], *(errors[..., h - 1] for h in horizons)]
-    last = errors[torch.arange(len(errors)), :, :, last_step(mask)]
+    last = errors[indices(errors), :, :, last_step(mask)]
     return [last, *(errors[..., h - 1] * mask[:, None, None, h - 1] for h in horizons)]
 
 
 def endpoint_finals(pred, gt, mask, horizons):
     """The faster way that some projects use: slice first, then measure."""
-    if mask is None:
-        return list(
-            distances(pred[..., [-1, *(h - 1 for h in horizons)], :], gt[:, [-1, *(h - 1 for h in horizons)]]).unbind(
-                -1
-            )
-        )
-    rows, last = torch.arange(len(pred)), last_step(mask)
-    whole = torch.linalg.norm((pred[rows, :, :, last] - gt[rows, last][:, None, None])[..., :2], dim=-1)
     steps = [h - 1 for h in horizons]
-    return (
-        [whole, *(distances(pred[..., steps, :], gt[:, steps]) * mask[:, None, None, steps]).unbind(-1)]
-        if steps
-        else [whole]
-    )
+    if mask is None:
+        steps = [-1, *steps] if steps else slice(-1, None)
+        return distances(pred[..., steps, :], gt[:, steps]).unbind(-1)
+    rows, last = indices(pred), last_step(mask)
+    whole = torch.linalg.norm((pred[rows, :, :, last] - gt[rows, last][:, None, None])[..., :2], dim=-1)
+    if not steps:
+        return [whole]
+    return [whole, *(distances(pred[..., steps, :], gt[:, steps]) * mask[:, None, None, steps]).unbind(-1)]
 
 
 # Each metric returns one [B, N] tensor for the whole path and one for each horizon.
@@ -88,7 +87,7 @@ def sliced_min_fde(pred, gt, mask, horizons):
 def winner_min_ade(pred, gt, mask, horizons):
     """minADE of the mode with the lowest FDE, measuring that mode alone."""
     best = endpoint_finals(pred, gt, mask, ())[0].argmin(2)
-    winner = pred[torch.arange(len(pred))[:, None], torch.arange(pred.shape[1]), best]
+    winner = pred[indices(pred)[:, None], indices(pred, 1), best]
     errors = distances(winner[:, :, None], gt)
     return [time_mean(errors, mask, h)[..., 0] for h in (None, *horizons)]
 

@@ -5,7 +5,7 @@ import math
 import torch
 import torch.nn.functional as F
 from torchmetrics import Metric
-from usual import distances, endpoint_finals, last_step, time_mean
+from usual import distances, endpoint_finals, indices, last_step, time_mean
 
 
 class Mean(Metric):
@@ -45,11 +45,11 @@ def miss_rate(pred, gt, mask):
 
 def brier_min_fde(pred, gt, mask, probs):
     lowest, best = mode_fde(pred, gt, mask).min(1)
-    return lowest + (1 - probs[torch.arange(len(best)), best]) ** 2
+    return lowest + (1 - probs[indices(best), best]) ** 2
 
 
 def brier_min_ade(pred, gt, mask, probs):
-    rows, best = torch.arange(len(pred)), mode_fde(pred, gt, mask).argmin(1)
+    rows, best = indices(pred), mode_fde(pred, gt, mask).argmin(1)
     return mode_ade(pred[rows, best, None], gt, mask)[:, 0] + (1 - probs[rows, best]) ** 2
 
 
@@ -139,7 +139,7 @@ def constant_velocity(history, steps):
 
 def winner(pred, gt, mask):
     """Indices of each sample's nearest endpoint, and the truth there."""
-    rows, last = torch.arange(len(pred), device=pred.device), -1 if mask is None else last_step(mask)
+    rows, last = indices(pred), -1 if mask is None else last_step(mask)
     truth = gt[rows, last]
     return (rows, torch.linalg.norm(pred.detach()[rows, :, last] - truth[:, None], dim=-1).argmin(1), last), truth
 
