@@ -1,8 +1,11 @@
 """Which predicted agents come too near to another of their scene."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor
 
+from trajmetrics._core.modes import take_paths
 from trajmetrics._core.pieces import piece_size, ragged_ranges
 from trajmetrics._core.tensors import nan_or_zero
 from trajmetrics._core.worlds import Worlds
@@ -14,35 +17,46 @@ def collided(worlds: Worlds, chosen: Tensor, threshold: float, between_steps: bo
 
     Only steps at which both were observed count. A NaN prediction makes its whole world NaN.
     """
-    paths = worlds.paths(chosen)
-    rows, groups, count, steps, _ = paths.shape
-    xy = paths.movedim(-1, 0).to(worlds.dtype, memory_format=torch.contiguous_format, copy=True).contiguous()
+    pred, mask = worlds.forecast.pred, worlds.forecast.mask
+    agents = worlds.scored.nonzero()[:, 0]
+    scene, order = worlds.slot[agents].sort()
+    agents, steps = agents[order], pred.shape[-2]
+    rows = pred.reshape(worlds.rows, worlds.groups, *pred.shape[-3:])
+    hidden = None if mask is None else ~mask.bool().reshape(worlds.rows, 1, 1, steps)
+    modes = chosen if worlds.order is None else worlds.order.gather(-1, chosen)
+
+    hits = pred.new_zeros(worlds.rows, *chosen.shape[1:], dtype=worlds.dtype)
+    rows_at_once = max(1, 2 * piece_size(pred) // rows.shape[1:].numel())
+    cuts = torch.searchsorted(scene, scene[::rows_at_once].contiguous()).unique().tolist()  # between whole scenes
+    for start, stop in pairwise([*cuts, len(scene)]):
+        here, their_scene = agents[start:stop], scene[start:stop]
+        paths = take_paths(rows.index_select(0, here), modes[their_scene])[..., :2]
+        xy = paths.movedim(-1, 0).to(worlds.dtype).contiguous()
+        hits[here] = _hits(xy, None if hidden is None else hidden[here], their_scene, threshold, between_steps)
+    return hits + worlds.spread(worlds.mean(nan_or_zero(hits))).to(worlds.dtype)
+
+
+def _hits(xy: Tensor, hidden: Tensor | None, scene: Tensor, threshold: float, between_steps: bool) -> Tensor:
+    """1, 0 or NaN ``[R, N, W]`` for a temporary ``[2, R, N, W, T]`` of agents in the order of their ``scene``."""
     low = high = xy
-    if worlds.forecast.mask is not None:
-        hidden = ~worlds.forecast.mask.bool().reshape(rows, 1, 1, steps)
+    if hidden is not None:
         low, high = xy.masked_fill(hidden, torch.inf), xy.masked_fill(hidden, -torch.inf)
         xy.masked_fill_(hidden, torch.nan)  # compares as false
-    low, high = low.amin(-1), high.amax(-1)
-    poison = worlds.spread(worlds.mean(nan_or_zero(low[0]) + nan_or_zero(low[1]))).to(worlds.dtype)
-
-    per_row = groups * count
-    low, high, xy = low.flatten(2), high.flatten(2), xy.flatten(1, 3)
-    hit = xy.new_zeros(rows * per_row)
-    scene, agents = worlds.slot[worlds.scored].sort()
-    agents = worlds.scored.nonzero()[:, 0][agents]
+    shape, per_row = xy.shape[1:4], xy.shape[2:4].numel()
+    low, high, xy = low.amin(-1).flatten(2), high.amax(-1).flatten(2), xy.flatten(1, 3)
+    hit = xy.new_zeros(shape.numel())
     following = torch.arange(1, len(scene) + 1, device=scene.device)
-    for pair in ragged_ranges(following, torch.searchsorted(scene, scene, right=True) - following, 4 * per_row):
-        one, other = (agents.index_select(0, side) for side in pair)
+    for one, other in ragged_ranges(following, torch.searchsorted(scene, scene, right=True) - following, 4 * per_row):
         gaps = torch.maximum(
             low.index_select(1, one) - high.index_select(1, other),
             low.index_select(1, other) - high.index_select(1, one),
         )
         near, world = (gaps.amax(0) < threshold).nonzero(as_tuple=True)  # the paths' bounding boxes
         ends = torch.stack([one[near], other[near]]) * per_row + world
-        for piece in ends.split(max(1, piece_size(xy) // steps), 1):
+        for piece in ends.split(max(1, piece_size(xy) // xy.shape[-1]), 1):
             offsets = xy.index_select(1, piece[0]) - xy.index_select(1, piece[1])
             hit[piece[:, _come_within(offsets, threshold, between_steps)]] = 1
-    return hit.view(rows, groups, count) + poison
+    return hit.view(shape) + nan_or_zero(low).sum(0).view(shape)
 
 
 def _come_within(offsets: Tensor, threshold: float, between_steps: bool) -> Tensor:

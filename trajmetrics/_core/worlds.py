@@ -10,7 +10,7 @@ from torch import Tensor
 from trajmetrics._core.errors import Kind, ModeErrors, work_size
 from trajmetrics._core.groups import mean_over_groups
 from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.modes import rank_modes, take_paths
+from trajmetrics._core.modes import rank_modes
 from trajmetrics._core.pieces import in_pieces
 from trajmetrics._core.scores import Scores
 from trajmetrics._core.tensors import nan_or_zero, widest_float
@@ -89,12 +89,6 @@ class Worlds:
         """Each agent's error in its scene's best world, ``[R, N, 1]``."""
         lowest, world = self.best(kind, k)
         return self.errors[kind].gather(-1, self.spread(world)) + self.spread(nan_or_zero(lowest))
-
-    def paths(self, worlds: Tensor) -> Tensor:
-        """Each agent's predicted x and y ``[R, N, W, T, 2]`` in its scene's ``worlds`` ``[B, N, W]``."""
-        modes = worlds if self.order is None else self.order.gather(-1, worlds)
-        pred = self.forecast.pred
-        return take_paths(pred.reshape(self.rows, self.groups, *pred.shape[-3:]), self.spread(modes))[..., :2]
 
     def per_scene(self, keys: Sequence[str], columns: Sequence[Tensor]) -> Scores:
         scene = self.slot.where(self.scored, -1).view(self.forecast.batch_shape)
