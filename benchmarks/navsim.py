@@ -1,6 +1,6 @@
 """Plans a second, and peak memory, of NAVSIM's PDM score in scenes with 80 objects and 95 polygons.
 
-The official scorer is not on PyPI. Its figures here were taken apart, on one AMD EPYC core, in scenes of that size.
+The official scorer is not on PyPI. Its figures were taken separately, on one AMD EPYC core, in scenes of that size.
 """
 
 from functools import partial

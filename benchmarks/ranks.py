@@ -47,7 +47,8 @@ def run(rank, ranks, store):
 
 
 def main():
-    arguments(__doc__)
+    if (args := arguments(__doc__)).device.type != "cpu" or args.threads != 1:
+        raise SystemExit("This benchmark runs gloo on the CPU, with one thread for each rank.")
     print_header("Ranks", "usual sums and count", "`DisplacementMetrics`", "`WaymoMotion`")
     for ranks in (2, 4, 8):
         with tempfile.TemporaryDirectory() as folder:

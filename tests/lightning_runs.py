@@ -123,6 +123,7 @@ def run_rank(package, folder):
     results["late"] = trainer(pl, **two).validate(late, loader(AGENTS), verbose=False)[0]
     results["kept"] = trainer(pl, keep_repeats=True, **two).validate(module(pl), loader(AGENTS), verbose=False)[0]
     Path(folder, f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 
 

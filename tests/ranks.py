@@ -3,6 +3,7 @@
 import datetime
 
 import torch
+import torch._dynamo  # imported later, it keeps the group's threads alive, and they can abort the process at exit
 import torch.distributed as dist
 
 

@@ -70,3 +70,8 @@ def test_the_fused_version_keeps_masks_and_nan():
     fused = torch.compile(F.compute_minade, fullgraph=True, dynamic=True)(pred, gt, valid_mask=mask)
     assert fused["min_ade/by_t=0.5"][0].isnan()
     assert_close(fused, F.compute_minade(pred, gt, valid_mask=mask), equal_nan=True)
+
+
+def test_a_compiled_check_never_calls_a_nan_path_safe():
+    torch.compiler.reset()
+    assert torch.compile(F.has_collision, fullgraph=True)(torch.full((3, 2), NAN), torch.zeros(3, 1, 2))

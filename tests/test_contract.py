@@ -57,6 +57,15 @@ def test_any_batching_and_order_give_the_same_bits(cls, variant, dtype):
         assert floats(metric.compute()) == pytest.approx(whole, rel=0, abs=0, nan_ok=True)
 
 
+def test_strides_change_no_bit(cls):
+    inputs = batch(cls, 30, variant=2)
+    reversed_axes = apply(lambda t: t.permute(*range(t.ndim)[::-1]).contiguous().permute(*range(t.ndim)[::-1]), inputs)
+    plain, strided = cls(), cls()
+    plain.update(**inputs)
+    strided.update(**reversed_axes)
+    assert_close(strided.metric_state, plain.metric_state, rtol=0, atol=0, equal_nan=True)
+
+
 def test_working_in_pieces_gives_the_same_bits(cls, request):
     whole = result(cls)
     request.getfixturevalue("small_pieces")

@@ -220,3 +220,14 @@ def test_social_stgcnn_under_each_convention(data, scene):
         values = scored(DisplacementMetrics(**options), file["pred"], file["target"])
         expected = eth if scene == "eth" else hotel
         assert (values[key.format("ade")], values[key.format("fde")]) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("copies", [1, 1500])  # large batches take other ways through the core
+@pytest.mark.parametrize("select", [None, "fde"])
+def test_a_metric_alone_agrees_with_all_four_on_ties_and_inf(copies, select):
+    modes = on_x_axis([[0.1, 0.5, 0.8], [0.8, 0.5, 0.1], [torch.inf, 9, 9], [-torch.inf, 9, 9]])
+    inputs, options = (modes.repeat(copies, 1, 1, 1), torch.zeros(copies, 3, 2)), {"timestep_horizons": (1, 2)}
+    together = DisplacementMetrics(select=select, **options)(*inputs)
+    assert together["min_ade/by_t=0.1"].item() == pytest.approx(0.8 if select else 0.1)
+    for cls in (MinADE, MinFDE):
+        assert floats(cls(select=select, **options)(*inputs)).items() <= floats(together).items()

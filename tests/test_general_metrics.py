@@ -216,3 +216,9 @@ def test_social_stgcnn_miss_rates(data, scene, endpoint, worst):
     file = np.load(data / "social_stgcnn" / f"{scene}.npz")
     rates = [scored(MissRate(at=at), file["pred"], file["target"])["miss_rate"] for at in ("endpoint", "worst")]
     assert rates == pytest.approx([endpoint, worst], abs=1e-4)
+
+
+def test_an_infinite_prediction_is_not_free_of_collisions():
+    pred = on_x_axis([[[torch.inf]], [[0]]])
+    rates = F.compute_agent_collision_rate(pred, torch.zeros(2, 1, 2), scene_index=[0, 0])
+    assert rates["agent_collision_rate"].isnan().all()

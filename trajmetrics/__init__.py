@@ -1,4 +1,4 @@
-"""Trajectory-prediction and planning metrics that give the same number on any number of GPUs."""
+"""Trajectory-prediction and planning metrics that give the same number however the data is split."""
 
 from trajmetrics import baselines, distributed, functional, leaderboards, losses
 from trajmetrics._core.scores import Scores

@@ -11,7 +11,7 @@ from torch import Tensor
 from trajmetrics._core.keys import in_subset
 from trajmetrics._core.options import check_count
 from trajmetrics._core.pieces import CPU_PIECE
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.scores import Scores, as_blocks
 from trajmetrics._core.subsets import BAD_SUBSET, row_members, sample_members
 from trajmetrics._core.tensors import as_tensor
 from trajmetrics.metrics.base import MetricWarning, TrajectoryMetric
@@ -72,8 +72,7 @@ class Run:
 
     @torch.no_grad()
     def add(self, subset: Any = None, **inputs: Any) -> None:
-        measured = self.metric.measure(**inputs)
-        blocks = [measured] if isinstance(measured, Scores) else measured
+        blocks = as_blocks(self.metric.measure(**inputs))
         shape = blocks[0].input_shape
         if not shape:
             raise ValueError("A comparison needs a batch axis.")

@@ -14,7 +14,7 @@ from torch import Tensor
 from trajmetrics._core.inputs import check_shape
 from trajmetrics._core.options import check_choice, check_positive
 from trajmetrics._core.tensors import Array, widen
-from trajmetrics._core.winner import Winner
+from trajmetrics._core.winner import REDUCTIONS, Winner
 
 __all__ = ["WinnerTakesAllLoss", "endpoint_loss", "gmm_nll_loss", "mode_classification_loss"]
 
@@ -105,7 +105,7 @@ class WinnerTakesAllLoss(torch.nn.Module):
         self.nll_weight = check_positive("nll_weight", nll_weight, or_zero=True)
         self.classification_weight = check_positive("classification_weight", classification_weight, or_zero=True)
         self.delta, self.margin, self.all_steps = check_positive("delta", delta), _check_margin(margin), all_steps
-        self.reduction = check_choice("reduction", reduction, ("mean", "sum", "none"))
+        self.reduction = check_choice("reduction", reduction, REDUCTIONS)
 
     def forward(
         self,

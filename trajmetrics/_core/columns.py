@@ -42,9 +42,7 @@ class Columns:
         filled: tuple[int, ...] = ()
         for block in blocks:
             columns = self._locate(block, members is not None)
-            values, exists = block.values.reshape(-1, len(block.keys)), block.exists
-            if exists is not None:
-                exists = exists.bool().expand_as(block.values).reshape(values.shape)
+            values, exists = (block.values.reshape(-1, len(block.keys)), None) if block.exists is None else block.flat()
             delta = tally(values, exists, self.error_bars, None if members is None else sample_members(members, block))
             table = table.index_add(1, integers(columns, table), delta.to(table.device))
             filled += columns

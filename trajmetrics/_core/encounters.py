@@ -56,7 +56,7 @@ def _hits(xy: Tensor, hidden: Tensor | None, scene: Tensor, threshold: float, be
         for piece in ends.split(max(1, piece_size(xy) // xy.shape[-1]), 1):
             offsets = xy.index_select(1, piece[0]) - xy.index_select(1, piece[1])
             hit[piece[:, _come_within(offsets, threshold, between_steps)]] = 1
-    return hit.view(shape) + nan_or_zero(low).sum(0).view(shape)
+    return hit.where((high - low).sum(0).isfinite().flatten(), torch.nan).view(shape)
 
 
 def _come_within(offsets: Tensor, threshold: float, between_steps: bool) -> Tensor:

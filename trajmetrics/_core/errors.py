@@ -32,6 +32,8 @@ class ModeErrors:
     ) -> None:
         self.forecast, self.horizons, self.order, self.likelier_wins = forecast, horizons, order, likelier_wins
         self.observed = None if forecast.mask is None else forecast.mask.bool()
+        #: Set if several rules read whole paths: they share one pass over all modes, and take no shortcut each.
+        self.one_pass = False
         self._memo: dict[Hashable, Any] = {}
 
     @classmethod
@@ -66,7 +68,7 @@ class ModeErrors:
 
     def average(self, kind: Kind, k: int | None) -> Tensor:
         """``[*batch, (N), C]``: the mean error of the first ``k`` modes."""
-        if kind == "ade" and self.horizons and "step errors" not in self._memo:  # one running sum instead of K
+        if kind == "ade" and self.horizons and not self.one_pass:  # one running sum instead of K
             paths = first_modes(self._in_order(self.step_errors()), k)
             return self._running_mean(paths.mean(-2, keepdim=True)).squeeze(-2)
         return self.table(kind, k).mean(-2)
@@ -139,7 +141,7 @@ class ModeErrors:
         return self._in_order(self._running_mean(self.step_errors()))
 
     def _fde(self) -> Tensor:
-        if "step errors" in self._memo:
+        if self.one_pass or "step errors" in self._memo:
             return self._in_order(at_steps(self.step_errors(), self.steps()))
         pred, gt, channels = self.forecast.pred, self.forecast.gt, self.forecast.channels
         if self.observed is None and not self.horizons:
@@ -155,19 +157,15 @@ class ModeErrors:
         )
 
     def _chosen_once(self, kind: Kind, select: Kind, k: int | None) -> Tensor:
-        if kind != "ade" or "step errors" in self._memo:
+        if kind != "ade" or select == "ade" or self.one_pass:
             lowest, winner = self.winner(select, k)
             table = self.table(kind, k)
             values = take_modes(table, winner)
             if select == "fde":  # unlike the ADE, it has not read every step
                 values = values + nan_or_zero(table.sum(-2, keepdim=True))
-        elif select == "ade":  # only the winner needs a running sum
-            errors = first_modes(self._in_order(self.step_errors()), k)
-            lowest, winner = self._lowest(errors.sum(-1))
-            values = self._running_mean(take_modes(errors, winner))
         else:  # only the winner is measured; the others are read once, for a NaN in any of them
             paths = self._paths() if k is None else self._paths()[..., :k, :, :]
-            poison = nan_or_zero(paths.sum(-3, keepdim=True))
+            poison = nan_or_zero(paths.amax(-3, keepdim=True))
             lowest, winner = (ModeErrors(self.forecast, (), self.order) if self.horizons else self).winner("fde", k)
             values = self._running_mean(self._measure(take_paths(paths, winner) + poison))
         return values.squeeze(-2).add(lowest.detach(), alpha=0)  # 0 * NaN: a choice that read a NaN spoils the value

@@ -39,7 +39,7 @@ class Forecast(NamedTuple):
     def with_tensors(self, pred: Tensor, gt: Tensor, mask: Tensor | None, scores: Tensor | None) -> "Forecast":
         return Forecast(pred, gt, mask, scores, self.are_logits, self.channels, self.batch_ndim)
 
-    def steps(self, start: int, stop: int) -> "Forecast":
+    def cut(self, start: int, stop: int) -> "Forecast":
         mask = None if self.mask is None else self.mask[..., start:stop]
         return self.with_tensors(self.pred[..., start:stop, :], self.gt[..., start:stop, :], mask, self.scores)
 
@@ -125,7 +125,7 @@ def check_scores(probs: "Array | None", logits: "Array | None", shape: tuple[int
     name, scores = ("probs", probs) if logits is None else ("logits", logits)
     if scores is None:
         return None
-    return widen(check_shape(scores, name, shape, "shaped like pred_xyz without T and D", like))
+    return widen(check_shape(scores, name, shape, "shaped like pred_xyz without T and D", like)).contiguous()
 
 
 def check_scene_index(scene_index: "Array | None", batch_shape: tuple[int, ...], like: Tensor) -> Tensor | None:

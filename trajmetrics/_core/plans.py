@@ -22,7 +22,7 @@ class Plans(NamedTuple):
 
     def flags(self, found: Tensor) -> Tensor:
         """From booleans ``[S, modes, T]`` to ``[*batch, *modes]``: 1 if any observed step has one, or NaN if it is."""
-        values = (self.paths * 0).sum(-1) + found
+        values = found.to(self.paths.dtype).where(self.paths.sum(-1).isfinite(), torch.nan)
         if self.observed is not None:
             values = values.where(self.observed, 0)
         return values.amax(-1).view(self.batch_shape + self.mode_shape)

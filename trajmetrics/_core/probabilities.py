@@ -48,7 +48,7 @@ def bad_probabilities(scores: Tensor | None, are_logits: bool, demand: Demand) -
     return ~(fits & (scores.amin(-1) >= 0))
 
 
-def checked(scores: Scores, forecast: Forecast, demand: Demand, first_key: int = 0) -> Scores:
+def mark_bad_probabilities(scores: Scores, forecast: Forecast, demand: Demand, first_key: int = 0) -> Scores:
     """With NaN from ``first_key`` on, and a fault, for each sample whose probabilities do not meet the demand."""
     bad = bad_probabilities(forecast.scores, forecast.are_logits, demand)
     bad = (bad.any(-1) if forecast.has_group_axis else bad).unsqueeze(-1)

@@ -74,8 +74,7 @@ class RuleSet:
             errors = ModeErrors(forecast, horizons, likelier_wins=self.likelier_wins)
         else:
             errors = ModeErrors.ranked(forecast, horizons, self.ks[-1], self.last_wins_ties)
-        if self.path_readers > 1:  # one pass over all modes, instead of a shortcut for each reader
-            errors.step_errors()
+        errors.one_pass = self.path_readers > 1
         blocks = [rule.reduce(errors, k) for rule in self.rules for k in self.ks]
         values = torch.cat(blocks, -1) if len(blocks) > 1 else blocks[0]
         if errors.order is not None and forecast.scores is not None:  # a NaN score leaves no ranking

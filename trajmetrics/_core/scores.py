@@ -1,6 +1,6 @@
 """What passes from the maths to the accumulator: named values for each sample."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -40,3 +40,8 @@ class Scores(NamedTuple):
         """One tensor for each key, NaN where the value does not exist."""
         values = self.values if self.exists is None else self.values.where(self.exists, torch.nan)
         return dict(zip(self.keys, values.unbind(-1), strict=True))
+
+
+def as_blocks(scores: Scores | Sequence[Scores]) -> Sequence[Scores]:
+    """A metric whose keys have different samples, such as scenes and agents, measures one block for each."""
+    return [scores] if isinstance(scores, Scores) else scores

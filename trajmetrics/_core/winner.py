@@ -10,6 +10,8 @@ from trajmetrics._core.modes import take_modes, take_paths
 from trajmetrics._core.options import check_choice
 from trajmetrics._core.tensors import Array, nan_or_zero, widen
 
+REDUCTIONS = ("mean", "sum", "none")
+
 
 class Winner:
     """Tensors here lead with ``[*batch, (N)]``. S is the number of steps read: T with ``all_steps``, otherwise 1."""
@@ -54,7 +56,7 @@ class Winner:
         return nan_or_zero(self.lowest).squeeze(-1)
 
     def reduce(self, losses: Tensor, reduction: str) -> Tensor:
-        check_choice("reduction", reduction, ("mean", "sum", "none"))
+        check_choice("reduction", reduction, REDUCTIONS)
         if self.scored is not None:
             losses = losses.where(self.scored, 0)
         if self.forecast.has_group_axis:

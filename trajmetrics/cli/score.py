@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from trajmetrics import Scores
+from trajmetrics._core.scores import as_blocks
 from trajmetrics.cli import options, runs
 from trajmetrics.cli.per_sample import PerSample, by_input_row
 from trajmetrics.cli.shards import Shard, naming
@@ -31,9 +31,8 @@ def run(args: argparse.Namespace) -> None:
     @torch.no_grad()
     def add(shard: Shard) -> None:
         subset = shard.inputs.pop("subset", None)
-        measured = metric.measure(**shard.inputs)
-        metric.accumulate(measured, subset)
-        blocks = [measured] if isinstance(measured, Scores) else measured
+        blocks = as_blocks(metric.measure(**shard.inputs))
+        metric.accumulate(blocks, subset)
         scored.append(by_input_row(blocks[-1])[1].any(1).cpu())
         if args.per_sample:
             per_sample.add(shard, blocks)

@@ -7,7 +7,7 @@ from torch import Tensor
 from trajmetrics._core.errors import Kind, ModeErrors
 from trajmetrics._core.inputs import Forecast, check_forecast
 from trajmetrics._core.options import Counts
-from trajmetrics._core.probabilities import brier_penalty, checked, probabilities, with_scores
+from trajmetrics._core.probabilities import brier_penalty, mark_bad_probabilities, probabilities, with_scores
 from trajmetrics._core.rules import Rule, RuleSet
 from trajmetrics._core.scores import Scores
 from trajmetrics._core.tensors import Array
@@ -63,7 +63,7 @@ def brier(kind: Kind, renormalise: bool) -> Rule:
 
 def brier_scores(rules: RuleSet, forecast: Forecast, renormalise: bool) -> Scores:
     forecast = with_scores(forecast, rules.names[0])
-    return checked(rules(forecast), forecast, "any scale" if renormalise else "unit range")
+    return mark_bad_probabilities(rules(forecast), forecast, "any scale" if renormalise else "unit range")
 
 
 def _brier(kind: Kind, renormalise: bool, errors: ModeErrors, k: int | None) -> Tensor:

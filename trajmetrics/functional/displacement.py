@@ -159,11 +159,11 @@ def _per_mode(
         horizon = check_count("timestep_horizon", horizon)
         if horizon > pred_xyz.shape[-2]:
             raise ValueError(f"timestep_horizon={horizon} is beyond the T={pred_xyz.shape[-2]} steps of the input.")
-        forecast = forecast.steps(horizon - 1 if kind == "fde" else 0, horizon)
-    return mode_errors(forecast, kind).view(pred_xyz.shape[:-2])
+        forecast = forecast.cut(horizon - 1 if kind == "fde" else 0, horizon)
+    return _mode_errors(forecast, kind).view(pred_xyz.shape[:-2])
 
 
-def mode_errors(forecast: Forecast, kind: Kind) -> Tensor:
+def _mode_errors(forecast: Forecast, kind: Kind) -> Tensor:
     """``[*batch, *modes, 1]``: each mode's error over the whole path; NaN where nothing was observed."""
 
     def measure(*tensors: Tensor) -> tuple[Tensor]:

@@ -10,7 +10,7 @@ from trajmetrics._core.distances import squared_distances
 from trajmetrics._core.groups import mean_over_groups
 from trajmetrics._core.inputs import Forecast, check_forecast
 from trajmetrics._core.pieces import in_pieces
-from trajmetrics._core.probabilities import checked, with_scores
+from trajmetrics._core.probabilities import mark_bad_probabilities, with_scores
 from trajmetrics._core.scores import Scores
 from trajmetrics._core.tensors import Array, needs_grad
 
@@ -47,7 +47,7 @@ def compute_kde_nll(pred_xyz: Array, gt_xyz: Array, valid_mask: "Array | None" =
 
 def mixture_nll(forecast: Forecast) -> Scores:
     forecast = with_scores(forecast, "mixture_nll")
-    return checked(_scores("mixture_nll", _mixture_nll, forecast)[0], forecast, "sum to one")
+    return mark_bad_probabilities(_scores("mixture_nll", _mixture_nll, forecast)[0], forecast, "sum to one")
 
 
 def kde_nll(forecast: Forecast) -> Scores:
@@ -89,7 +89,7 @@ def _log_sum_exp(exponents: Tensor, dim: int) -> Tensor:
 
 def _kde_nll(forecast: Forecast) -> tuple[Tensor, Tensor]:
     samples = forecast.pred.shape[-3]
-    observed = None if forecast.mask is None else forecast.mask.bool()
+    observed = None if forecast.mask is None else forecast.mask.bool().contiguous()  # or sums follow its strides
     x, y = ((forecast.pred[..., c] - forecast.gt[..., c]).contiguous() for c in (0, 1))  # [..., K, T]
     if observed is not None:
         x, y = x.where(observed, 0), y.where(observed, 0)

@@ -13,7 +13,7 @@ from trajmetrics._core.probabilities import (
     BAD_PROBS,
     bad_probabilities,
     brier_penalty,
-    checked,
+    mark_bad_probabilities,
     probabilities,
     with_scores,
 )
@@ -50,7 +50,9 @@ class Argoverse(RuleMetric):
 
     def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores:
         forecast = with_scores(forecast, "Argoverse")
-        return checked(self.rules(forecast), forecast, "any scale", first_key=3 * len(self.rules.ks))  # the Brier keys
+        return mark_bad_probabilities(
+            self.rules(forecast), forecast, "any scale", first_key=3 * len(self.rules.ks)
+        )  # the Brier keys
 
 
 class ArgoverseMultiWorld(ForecastMetric):

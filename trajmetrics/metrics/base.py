@@ -12,7 +12,7 @@ from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from trajmetrics._core.columns import Columns
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.scores import Scores, as_blocks
 from trajmetrics._core.subsets import check_subset_names
 from trajmetrics._core.tensors import Array
 from trajmetrics.metrics import curves
@@ -88,7 +88,7 @@ class TrajectoryMetric(Metric):
 
     def accumulate(self, scores: Scores | Sequence[Scores], subset: "Array | None" = None) -> None:
         """The second half of ``update``: add what :meth:`measure` returned."""
-        blocks = [scores] if isinstance(scores, Scores) else scores
+        blocks = as_blocks(scores)
         table, device = self._table, blocks[0].values.device
         if self._is_synced:
             raise RuntimeError("The metric is synced, so this batch would be lost: call unsync() first.")

@@ -9,7 +9,7 @@ from trajmetrics.functional.displacement import average_mode, best_mode
 from trajmetrics.metrics.forecast import RuleMetric
 
 
-class DisplacementMetric(RuleMetric):
+class DisplacementBase(RuleMetric):
     """Displacement errors in metres, from ``update(pred_xyz, gt_xyz, valid_mask=None, *, probs, logits, ...)``.
 
     The options are those of :func:`~trajmetrics.functional.compute_minade` and of :class:`TrajectoryMetric`.
@@ -36,31 +36,31 @@ class DisplacementMetric(RuleMetric):
         )
 
 
-class ADE(DisplacementMetric):
+class ADE(DisplacementBase):
     """``ade``: the mean distance over the observed steps, averaged over the kept modes."""
 
     averaged = ("ade",)
 
 
-class FDE(DisplacementMetric):
+class FDE(DisplacementBase):
     """``fde``: the distance at the last observed step, averaged over the kept modes."""
 
     averaged = ("fde",)
 
 
-class MinADE(DisplacementMetric):
+class MinADE(DisplacementBase):
     """``min_ade``: the ADE of the best mode; by default the one with the lowest ADE over the whole path."""
 
     minimised = ("ade",)
 
 
-class MinFDE(DisplacementMetric):
+class MinFDE(DisplacementBase):
     """``min_fde``: the FDE of the best mode; by default the nearest one at each horizon."""
 
     minimised = ("fde",)
 
 
-class DisplacementMetrics(DisplacementMetric):
+class DisplacementMetrics(DisplacementBase):
     """``ade``, ``fde``, ``min_ade`` and ``min_fde`` from one distance pass and one collective."""
 
     averaged = minimised = ("ade", "fde")

@@ -57,7 +57,8 @@ class AgentCollisionRate(ForecastMetric):
         **kwargs: Any,
     ) -> None:
         ks, threshold = check_ks(k), check_positive("threshold", threshold)
-        settings = {"threshold": threshold, "between_steps": between_steps, "per_scene": per_scene}
+        settings: dict[str, Any] = {"threshold": threshold, "between_steps": between_steps, "per_scene": per_scene}
+        settings |= {} if k is None else {"k": ks}
         super().__init__([key_name("agent_collision_rate", k) for k in ks], settings, only_xy=True, **kwargs)
         self.options = (ks, threshold, between_steps, per_scene)
 

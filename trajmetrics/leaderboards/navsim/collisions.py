@@ -10,7 +10,7 @@ from trajmetrics._core.pieces import piece_size
 from trajmetrics.leaderboards.navsim.ego import HALF_LENGTH, Ego
 from trajmetrics.leaderboards.navsim.road import Areas
 from trajmetrics.leaderboards.navsim.rollout import DT
-from trajmetrics.leaderboards.navsim.scene import AGENT_STEPS, STATIC, STEPS, Scene
+from trajmetrics.leaderboards.navsim.scene import AGENT_STEPS, STATIC, STEPS, Scene, objects_present
 
 LOOK_AHEADS = range(0, 10, 3)  # in steps; 0 is the collision itself
 STOPPED, MOVING = 0.05, 0.005  # m/s: for blame, and for the time to collision
@@ -54,8 +54,7 @@ def _objects(scene: Scene) -> tuple[Boxes, Tensor]:
     half_length, half_width = (
         (scene.agent_size.double().abs() / 2).movedim(-1, 0).unsqueeze(2).expand(2, *x.shape).contiguous()
     )
-    present = scene.agent_valid[:, :, :AGENT_STEPS].mT.bool() & (scene.agent_type >= 0).unsqueeze(1)
-    return Boxes(x, y, heading.cos(), heading.sin(), half_length, half_width), present.contiguous()
+    return Boxes(x, y, heading.cos(), heading.sin(), half_length, half_width), objects_present(scene).mT.contiguous()
 
 
 def _hits(ego: Ego, objects: Boxes, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -11,7 +11,7 @@ from trajmetrics.leaderboards.navsim.scene import STEPS
 
 DT = 0.1
 WHEEL_BASE = 3.089
-LOOK_AHEAD = 10
+TRACKING_STEPS = 10
 STOPPING_SPEED = 0.2
 
 # The columns of a state.
@@ -91,7 +91,7 @@ def fit_curvature(poses: Tensor, speed: Tensor) -> Tensor:
 def roll_out(poses: Tensor, initial: Tensor) -> Tensor:
     """The states ``[plans, 41, 11]`` of cars that start at ``initial`` ``[plans, 11]`` and track ``poses``."""
     speeds = fit_speed(poses)
-    curvatures = torch.nn.functional.pad(fit_curvature(poses, speeds)[None], (0, LOOK_AHEAD), "replicate")[0]
+    curvatures = torch.nn.functional.pad(fit_curvature(poses, speeds)[None], (0, TRACKING_STEPS), "replicate")[0]
     target_x, target_y, target_heading = poses.permute(2, 1, 0).contiguous()
     targets = zip(target_x[:-1], target_y, target_heading, target_heading.cos(), target_heading.sin(), strict=False)
     target_speeds = speeds.t().contiguous()
@@ -102,12 +102,12 @@ def roll_out(poses: Tensor, initial: Tensor) -> Tensor:
     x, y, heading, speed, _, acceleration, _, steering = states[: STEERING + 1, 0]
     history = []
     for step, (px, py, aim, aim_cos, aim_sin) in enumerate(targets):
-        target_speed = target_speeds[min(step + LOOK_AHEAD, STEPS - 2)]
+        target_speed = target_speeds[min(step + TRACKING_STEPS, STEPS - 2)]
         stopping = torch.maximum(target_speed, speed) <= STOPPING_SPEED
         shortfall = target_speed - speed
         command = (0.5 * shortfall).where(stopping, 10 / 11 * shortfall)
         offset = (y - py) * aim_cos - (x - px) * aim_sin
-        ahead = curvatures[:, step : step + LOOK_AHEAD]
+        ahead = curvatures[:, step : step + TRACKING_STEPS]
         steering_rate = (
             2 / 3 * controller(offset, wrap(heading - aim), steering, speed, command, ahead).masked_fill_(stopping, 0)
         )
@@ -140,7 +140,7 @@ class _SteeringController:
     """
 
     def __init__(self, like: Tensor) -> None:
-        self.times = DT * torch.arange(LOOK_AHEAD, dtype=like.dtype, device=like.device)
+        self.times = DT * torch.arange(TRACKING_STEPS, dtype=like.dtype, device=like.device)
 
     def __call__(
         self, offset: Tensor, error: Tensor, steering: Tensor, speed: Tensor, command: Tensor, curvatures: Tensor

@@ -129,15 +129,20 @@ class Scene:
         return cls(**fields)
 
 
+def objects_present(scene: Scene) -> Tensor:
+    """Booleans ``[S, A, 50]``."""
+    return scene.agent_valid[:, :, :AGENT_STEPS].bool() & (scene.agent_type >= 0).unsqueeze(-1)
+
+
 def check_values(scene: Scene) -> None:
     """Refuse what would be scored wrongly. This reads values from the device."""
-    present = scene.agent_valid[:, :, :AGENT_STEPS].bool() & (scene.agent_type >= 0).unsqueeze(-1)
+    present = objects_present(scene)
     seen, start = present.any(-1), scene.reference_poses[:, 0, :2] - scene.initial_state[:, :2]
     limits = {"agent_type": STATIC, "polygon_layer": LANE_CONNECTOR, "polygon_len": scene.polygon_xy.shape[2]}
     codes = {name: getattr(scene, name).long() for name in limits}
 
     def not_finite(values: Tensor) -> Tensor:
-        return (values * 0).sum(-1).isnan()
+        return ~values.sum(-1).isfinite()
 
     faults = {
         **{

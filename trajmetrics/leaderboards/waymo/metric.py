@@ -10,7 +10,7 @@ from torch import Tensor
 from trajmetrics._core.inputs import check_indices, check_positions, check_shape
 from trajmetrics._core.keys import in_subset, key_name
 from trajmetrics._core.modes import rank_modes, take_paths
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.scores import Scores, as_blocks
 from trajmetrics._core.subsets import row_members, sample_members
 from trajmetrics._core.tensors import Array
 from trajmetrics.leaderboards.waymo import precision
@@ -145,6 +145,7 @@ class WaymoMotion(TrajectoryMetric):
 
     def accumulate(self, scores: Any, subset: "Array | None" = None) -> None:
         """Each record also gets a flag for each subset; NaN if its index was out of range."""
+        (scores,) = as_blocks(scores)
         flags = scores.kept.new_zeros(len(scores.kept), len(self.columns.subsets))
         if subset is not None:
             members, out_of_range = row_members(subset, len(self.columns.subsets), [scores])
