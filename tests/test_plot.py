@@ -58,6 +58,8 @@ def test_a_scene():
     assert ax.lines[1].get_alpha() > ax.lines[2].get_alpha()
     assert (ax.get_aspect(), ax.get_xlabel(), ax.get_title()) == (1, "x (m)", "minFDE 2.00 m")
     assert lines(plot_scene(modes.bfloat16(), truth, select="ade")[1])["best mode"].get_xdata().tolist() == [0, 0, 3]
+    assert lines(plot_scene(modes, truth, [1, 1, 0])[1])["best mode"].get_markevery() == [1]
+    assert plot_scene(modes[:, None], truth)[1].get_title() == "minFDE 2.50 m"  # two groups of one mode
     with pytest.raises(ValueError, match="one sample"):
         plot_scene(modes[None], truth[None])
 
@@ -67,7 +69,7 @@ def test_the_worst_samples():
     inputs = pred, torch.zeros(5, 1, 2), torch.tensor([[1], [1], [1], [0], [1]])
     figure, axes = plot_worst(*inputs, count=3, ids=["a", "$b^^$", "c", "d", "e"], probs=torch.rand(5, 2))
     figure.canvas.draw()
-    assert [ax.get_title() for ax in axes] == ["c: minFDE nan m", r"\$b^^\$: minFDE 4.00 m", "e: minFDE 2.00 m"]
+    assert [ax.get_title() for ax in axes] == ["c\nminFDE nan m", "\\$b^^\\$\nminFDE 4.00 m", "e\nminFDE 2.00 m"]
     figure, grid = plt.subplots(2, 3)
     assert plot_worst(*(t[None] for t in inputs), history=torch.zeros(1, 5, 2, 2), ax=grid) == (figure, list(grid.flat))
     assert [ax.get_title()[:4] for ax in grid.flat] == ["0, 2", "0, 1", "0, 4", "0, 0", "", ""]

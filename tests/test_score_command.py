@@ -125,7 +125,7 @@ def test_bad_files_give_one_line(refused, name):
         ({"gt_xyz": None, "truth": torch.zeros(1)}, "no array named gt_xyz; found: pred_xyz, valid_mask, truth"),
         ({"gt_xyz": torch.zeros(3, 5, 2)}, "pred_xyz (3, 2, 2) does not fit gt_xyz (3, 5, 2)"),
         ({"gt_xyz": "text"}, "gt_xyz must be a tensor"),
-        ({"valid_mask": None, "mask": torch.ones(3, 2)}, "the array mask would not be read: name it valid_mask"),
+        ({"valid_mask": None, "gt_mask": torch.ones(3, 2)}, "the array gt_mask would not be read: name it valid_mask"),
         ({"pred_xyz": torch.ones(0, 2, 2), "gt_xyz": torch.ones(0, 2, 2), "valid_mask": None}, "there is no sample"),
     ]:
         assert f"{name}: {cause}" in refused("score", save(name, **changes))
@@ -144,6 +144,30 @@ def test_other_bad_input_gives_one_line(refused, command, monkeypatch):
     monkeypatch.delitem(sys.modules, "trajmetrics.plot", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert 'pip install ".[plot]"' in refused("score", save(), "--plot", "out.png")
+
+
+def test_a_damaged_file_is_refused(refused):
+    for name in ("run.npz", "run.pt"):
+        whole = Path(save(name, gt_xyz=torch.ones(3, 2, 2))).read_bytes()
+        Path(name).write_bytes(whole.replace(torch.ones(12).numpy().tobytes(), bytes(48)))
+        assert name in refused("score", name)
+
+
+def test_scene_ids_give_the_scenes(command, refused):
+    arguments = ("--benchmark", "ethucy", "--json")
+    first = save(scenario_id=np.array([b"x", b"x", "\u00e9".encode()]))
+    assert json.loads(command("score", first, *arguments)[1])["joint_min_fde"] == 3
+    second = save("b.npz", scenario_id=["x", "y", "y"])
+    assert "b.npz: scene x is in an earlier shard" in refused("score", first, *arguments, second)
+    assert command("score", first, second)[0] == 0
+
+
+def test_doubtful_runs_get_a_warning(command):
+    assert "Only some shards have a valid_mask" in command("score", save(), save("b.npz", valid_mask=None))[2]
+    assert "ids repeat" in command("score", save(ids=[0, 2, 4]), save("b.npz", ids=[1, 3, 0]))[2]
+    assert "first modes" in command("score", save(pred_xyz=torch.ones(3, 6, 2, 2)), "-k", "1")[2]
+    assert "beyond T" in command("score", save(), "--horizons", "3")[2]
+    assert "Ids left out" in command("score", save(ids=np.array([None] * 3)))[2]
 
 
 @pytest.mark.parametrize("option", ["--plot", "--per-sample"])

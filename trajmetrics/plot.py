@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from trajmetrics._core.distances import last_observed
 from trajmetrics._core.inputs import check_forecast, check_positions
 from trajmetrics._core.options import check_choice, check_count
 from trajmetrics._core.tensors import Array
@@ -54,7 +55,9 @@ def plot_scene(
     shades = torch.ones(len(modes))
     if forecast.scores is not None:
         shades = _on_host(forecast.scores.softmax(-1) if forecast.are_logits else forecast.scores, None).flatten()
-        shades = (shades / shades.max()).nan_to_num(0).clamp(0, 1)
+        if (shades < 0).any():
+            raise ValueError("probs is negative: pass raw scores and log-probabilities as logits=.")
+        shades = (shades / shades.max()).nan_to_num(0)
 
     ax = plt.subplots(layout="constrained")[1] if ax is None else ax
     if past is not None:
@@ -63,10 +66,12 @@ def plot_scene(
         label = "modes" if mode == shades.argmax() else None
         ax.plot(*path.t(), "o-", markevery=[-1], markersize=4, color="C0", alpha=0.2 + 0.7 * shade, label=label)
     if not errors.isnan().any():
-        ax.plot(*modes[errors.argmin()].t(), "*--", markevery=[-1], markersize=13, color="C1", label="best mode")
+        end = -1 if observed is None else int(last_observed(observed))  # the star is where the FDE is taken
+        ax.plot(*modes[errors.argmin()].t(), "*--", markevery=[end], markersize=13, color="C1", label="best mode")
     truth = truth if observed is None else truth.where(observed[:, None], torch.nan)
     ax.plot(*truth.t(), ".-", color="black", markersize=3, linewidth=1, label="truth")
-    ax.set(xlabel="x (m)", ylabel="y (m)", title=f"min{select.upper()} {errors.min():.2f} m")
+    lowest = errors.view(-1, forecast.pred.shape[-3]).amin(-1).mean()  # over the groups
+    ax.set(xlabel="x (m)", ylabel="y (m)", title=f"min{select.upper()} {lowest:.2f} m")
     ax.set_aspect("equal", adjustable="datalim")
     ax.legend(fontsize="small")
     return ax.figure, ax
@@ -82,7 +87,7 @@ def plot_worst(
     logits: "Array | None" = None,
     select: Literal["ade", "fde"] = "fde",
     count: int = 6,
-    ids: Sequence[Any] | None = None,
+    ids: "Sequence[Any] | Array | None" = None,
     ax: Any = None,
 ) -> tuple[Any, Any]:
     """A grid of :func:`plot_scene` for the samples of a batch whose best mode is worst. NaN comes first.
@@ -101,7 +106,8 @@ def plot_worst(
         raise ValueError(f"plot_worst needs a batch, and any ids for each of its rows; the batch is {tuple(batch)}.")
     past = None if history is None else _histories(history, batch)
     errors = _ERRORS[check_choice("select", select, tuple(_ERRORS))](pred_xyz, gt_xyz, valid_mask=valid_mask)
-    order = errors.unsqueeze(-1).flatten(len(batch)).amin(-1).flatten().argsort(descending=True, stable=True)
+    lowest = errors.view(forecast.pred.shape[:-2]).amin(-1).unsqueeze(-1).flatten(len(batch)).mean(-1)
+    order = lowest.flatten().argsort(descending=True, stable=True)
     if forecast.scored is not None:
         order = order[forecast.scored.flatten()[order]]
     if not len(order):
@@ -113,6 +119,7 @@ def plot_worst(
         ax = plt.subplots(rows, columns, figsize=(4 * columns, 3.4 * rows), layout="constrained")[1]
         order = order[:count]
 
+    names: Any = ids.tolist() if isinstance(ids, Tensor) else ids
     axes = list(plt.cbook.flatten([ax]))
     for sample, panel in zip(order[: len(axes)], axes, strict=False):
         index = tuple(map(int, torch.unravel_index(sample, batch)))
@@ -122,8 +129,8 @@ def plot_worst(
         scored: dict[str, Any] = {"logits" if forecast.are_logits else "probs": scores}
         mask = None if mask is None else mask.flatten()
         plot_scene(pred, gt.flatten(0, -2), mask, history=before, select=select, ax=panel, **scored)
-        name = ", ".join(map(str, index if ids is None else (ids[index[0]], *index[1:])))
-        panel.set_title(f"{literal(name)}: {panel.get_title()}", fontsize="medium")
+        name = ", ".join(map(str, index if ids is None else (names[index[0]], *index[1:])))
+        panel.set_title(f"{literal(name)}\n{panel.get_title()}", fontsize="medium")
         panel.get_legend().set_visible(panel is axes[0])
     for panel in axes[len(order) :]:
         panel.set_axis_off()

@@ -24,6 +24,7 @@ except ModuleNotFoundError as error:
 HISTORY_STEPS, FUTURE_STEPS = 50, 60
 SCORED, FOCAL = 2, 3  # values of object_category
 SCENARIOS_AT_ONCE = 256
+UNSCORED = "tracks that this benchmark does not score"
 TRAJECTORY = ("predicted_trajectory_x", "predicted_trajectory_y")
 
 
@@ -53,15 +54,19 @@ def read_submission(
         raise ValueError(f"{files[0]}: a submission is scored as argoverse or argoverse-multiworld, without subsets")
     scenarios, sources = scenario_files(folder), _sources(files)
     least_category = FOCAL if isinstance(metric, Argoverse) else SCORED
-    left_out: dict[str, list[str]] = {}
+    left_out = {
+        f"predicted scenarios that are not in {folder}": list(sources.keys() - scenarios.keys()),
+        f"scenarios of {folder} without a prediction": list(scenarios.keys() - sources.keys()),
+    }
 
-    def report(problem: str, names: Collection[str], fatal: bool = not allow_missing) -> None:
-        if names and fatal:
-            raise ValueError(f"{files[0]}: {problem}: {_listed(names)}. --allow-missing scores the rest.")
-        left_out.setdefault(problem, []).extend(sorted(names))
+    def refuse_missing() -> None:
+        missing = [
+            f"{problem}: {_listed(names)}." for problem, names in left_out.items() if names and problem != UNSCORED
+        ]
+        if missing and not allow_missing:
+            raise ValueError(f"{files[0]}: {' Also '.join(missing)} --allow-missing scores the rest.")
 
-    report(f"predicted scenarios that are not in {folder}", sources.keys() - scenarios.keys())
-    report(f"scenarios of {folder} without a prediction", scenarios.keys() - sources.keys())
+    refuse_missing()
     shared = sorted(scenarios.keys() & sources.keys())
     with ThreadPoolExecutor() as pool, tqdm(total=len(shared), unit="scenario", leave=False, disable=None) as bar:
         for start in range(0, len(shared), SCENARIOS_AT_ONCE):
@@ -69,15 +74,16 @@ def read_submission(
             logs = pool.map(lambda name: _read_scenario(scenarios[name], least_category), ids)
             for name, (futures, logged) in zip(ids, logs, strict=True):
                 predicted = sources[name].rows[name]
-                for problem, found, fatal in (
-                    ("scored tracks without a prediction", futures.keys() - predicted.keys(), not allow_missing),
-                    ("predicted tracks that are not in their scenario", predicted.keys() - logged, not allow_missing),
-                    ("tracks that this benchmark does not score", (predicted.keys() & logged) - futures.keys(), False),
-                ):
-                    report(problem, [f"{track} in {name}" for track in found], fatal)
+                for problem, found in {
+                    "scored tracks without a prediction": futures.keys() - predicted.keys(),
+                    "predicted tracks that are not in their scenario": predicted.keys() - logged,
+                    UNSCORED: (predicted.keys() & logged) - futures.keys(),
+                }.items():
+                    left_out.setdefault(problem, []).extend(f"{track} in {name}" for track in found)
                 here = [Track(name, t, futures[t], sources[name], predicted[t]) for t in futures if t in predicted]
                 _check_worlds(here)
                 tracks += here
+            refuse_missing()
             for _, alike in groupby(tracks, lambda track: (track.source.path, len(track.rows))):
                 yield _shard(list(alike), metric.device)
             bar.update(len(ids))

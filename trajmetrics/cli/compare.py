@@ -24,6 +24,8 @@ def run(args: argparse.Namespace) -> None:
     a, b = (_read(files, metric, args) for files in [runs.find_files([path]) for path in args.files])
     with naming(" and ".join(map(str, args.files))):
         differences = bootstrap(a, b)
+        if not differences:
+            raise ValueError("there is no sample to score")
     if args.json:
         ends = ("_a", "_b", "", "_low", "_high")
         print(as_json({key + end: v for key, row in differences.items() for end, v in zip(ends, row, strict=True)}))
@@ -39,5 +41,5 @@ def run(args: argparse.Namespace) -> None:
 
 def _read(files: list[Path], metric: TrajectoryMetric, args: argparse.Namespace) -> Run:
     collected = Run(metric)
-    runs.for_each_shard(files, metric, args, lambda shard: collected.add(**shard.inputs))
+    runs.for_each_shard(files, metric, args, lambda shard: collected.add(**shard.inputs), whole_scenes=True)
     return collected

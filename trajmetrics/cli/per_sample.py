@@ -14,7 +14,11 @@ from trajmetrics.cli.shards import Shard
 
 _AXES = ("row", "agent")
 _PLAIN_INTEGER = re.compile(r"0|[1-9]\d{0,10}")
-_CHANGED_BY_SPREADSHEETS = re.compile(r"[\s=+\-@'].*|[\d\s.,:/eE%$()+-]+", re.DOTALL)  # formulas, numbers, dates
+_CHANGED_BY_SPREADSHEETS = re.compile(  # formulas, numbers, dates, times and truth values
+    r"[\s=+\-@'#].*|[\d\s.,:/e%$()+-]+([ap]m)?|true|false"
+    r"|[\d -]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]?[\d -]*",
+    re.DOTALL | re.IGNORECASE,
+)
 
 
 def by_input_row(block: Scores) -> tuple[Tensor, Tensor]:

@@ -39,8 +39,8 @@ def run(args: argparse.Namespace) -> None:
 
     runs.for_each_shard(files, metric, args, add)
     total, count = sum(map(len, scored)), sum(int(flags.sum()) for flags in scored)
-    if not total:
-        raise ValueError(f"{files[0]}: there is no sample to score")
+    if not count:
+        raise ValueError(f"{files[0]}: there is no sample to score ({total} skipped)")
     values = {key: value.item() for key, value in metric.compute().items()}
     if args.json:
         print(as_json(values))

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -40,10 +40,11 @@ class LogMetrics(*(importlib.import_module(name).Callback for name in _PACKAGES)
 
     Args:
         keep_repeats: Score the samples that the distributed sampler repeats, instead of leaving them out.
+        prog_bar: Names to show in the progress bar too, such as ``"val/min_ade"``.
     """
 
-    def __init__(self, keep_repeats: bool = False) -> None:
-        self.keep_repeats = keep_repeats
+    def __init__(self, keep_repeats: bool = False, *, prog_bar: str | Sequence[str] = ()) -> None:
+        self.keep_repeats, self.prog_bar = keep_repeats, {prog_bar} if isinstance(prog_bar, str) else set(prog_bar)
         self._forget()
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
@@ -140,7 +141,7 @@ class LogMetrics(*(importlib.import_module(name).Callback for name in _PACKAGES)
                     logged = re.sub(r"[^a-zA-Z0-9_. -]", "_", key) if for_mlflow else key
                     for name in dict.fromkeys((key, logged)):
                         _claim(owners, f"{stage}/{name}", owner)
-                        _log_value(module, f"{stage}/{name}", value, to_loggers=name == logged)
+                        _log_value(module, f"{stage}/{name}", value, name == logged, f"{stage}/{name}" in self.prog_bar)
 
     def _switch(self, slot: tuple[str, int]) -> None:
         self._end_batch()
@@ -187,11 +188,12 @@ def _claim(owners: dict[str, str], name: str, owner: str) -> None:
     owners[name] = owner
 
 
-def _log_value(module: Any, name: str, value: torch.Tensor, to_loggers: bool) -> None:
+def _log_value(module: Any, name: str, value: torch.Tensor, to_loggers: bool, prog_bar: bool) -> None:
     module.log(
         name,
         value if value.is_floating_point() else value.to(widest_float(value)),
         logger=None if to_loggers else False,
+        prog_bar=prog_bar,
         add_dataloader_idx=False,
         batch_size=1,
         # All ranks hold the same value already. Together, these two skip both the sync and Lightning's advice to sync.

@@ -41,7 +41,7 @@ def _by_horizon(ax: Any, values: Values, keys: Sequence[str]) -> None:
         _line(ax, times, [(values, curve[time]) for time in times], name)
     ax.set(xlabel="horizon (s)", ylabel=_quantity(keys))
     ax.set_xlim(left=0, auto=None)
-    ax.legend(fontsize="small")
+    _legend(ax)
 
 
 def _by_epoch(ax: Any, results: Sequence[Values], keys: Sequence[str]) -> None:
@@ -49,7 +49,7 @@ def _by_epoch(ax: Any, results: Sequence[Values], keys: Sequence[str]) -> None:
         _line(ax, range(len(results)), [(result, key) for result in results], key)
     ax.set(xlabel="epoch", ylabel=_quantity(keys))
     ax.locator_params(axis="x", integer=True)
-    ax.legend(fontsize="small")
+    _legend(ax)
 
 
 def _by_key(ax: Any, values: Values, keys: Sequence[str]) -> None:
@@ -61,7 +61,13 @@ def _by_key(ax: Any, values: Values, keys: Sequence[str]) -> None:
 
 def _line(ax: Any, x: Sequence[float], points: Sequence[tuple[Values, str]], label: str) -> None:
     means, errors = _means_and_errors(points)
-    ax.errorbar(x, means, yerr=errors, marker="o", capsize=3, label=literal(label))
+    style = ("-", "--", ":", "-.")[len(ax.containers) // 10 % 4]  # the colours repeat after ten
+    ax.errorbar(x, means, yerr=errors, marker="o", capsize=3, label=literal(label), linestyle=style)
+
+
+def _legend(ax: Any) -> None:
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "xx-small"}
+    ax.legend(**(beside if len(ax.containers) > 8 else {"fontsize": "small"}))
 
 
 def _means_and_errors(points: Sequence[tuple[Values, str]]) -> tuple[list[float], list[float] | None]:
