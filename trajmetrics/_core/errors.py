@@ -165,7 +165,7 @@ class ModeErrors:
                 values = values + nan_or_zero(table.sum(-2, keepdim=True))
         else:  # only the winner is measured; the others are read once, for a NaN in any of them
             paths = self._paths() if k is None else self._paths()[..., :k, :, :]
-            poison = nan_or_zero(paths.amax(-3, keepdim=True))
+            poison = nan_or_zero(paths).sum(-3, keepdim=True)
             lowest, winner = (ModeErrors(self.forecast, (), self.order) if self.horizons else self).winner("fde", k)
             values = self._running_mean(self._measure(take_paths(paths, winner) + poison))
         return values.squeeze(-2).add(lowest.detach(), alpha=0)  # 0 * NaN: a choice that read a NaN spoils the value
