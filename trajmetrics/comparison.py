@@ -66,9 +66,10 @@ class Run:
     def __init__(self, metric: TrajectoryMetric) -> None:
         self.metric, self.rows = metric, 0
         self.scenes: list[Tensor] = []  # the number of the first row of the scene
-        self.checksums: list[Tensor] = []
+        # Float64 sums are of use only until some truth comes in float32.
+        self.checksums: dict[torch.dtype, list[Tensor]] = {torch.float32: [], torch.float64: []}
         self.totals: dict[str, list[tuple[int, Tensor]]] = {}  # the batch's first row, and [rows, 2]
-        self.has_scenes = self.has_float32 = False
+        self.has_scenes = False
 
     @torch.no_grad()
     def add(self, subset: Any = None, **inputs: Any) -> None:
@@ -88,8 +89,10 @@ class Run:
         if inputs.get("scene_index") is not None:
             rows, self.has_scenes = _first_of_each(as_tensor(inputs["scene_index"], "scene_index").cpu()), True
         truth = _truth(inputs, getattr(self.metric, "only_xy", False))
-        self.has_float32 |= any(tensor.dtype == torch.float32 for tensor in truth)
-        self.checksums.append(torch.stack([_checksums(truth, len(rows), t) for t in (torch.float32, torch.float64)], 1))
+        if any(tensor.dtype == torch.float32 for tensor in truth):
+            self.checksums.pop(torch.float64, None)
+        for dtype, sums in self.checksums.items():
+            sums.append(_checksums(truth, len(rows), dtype))
         self.scenes.append(rows + self.rows)
         self.rows += len(rows)
 
@@ -157,8 +160,8 @@ class Bootstrap:
 def _shared_scenes(a: Run, b: Run) -> Tensor:
     if a.rows != b.rows or not a.rows:
         raise ValueError(f"The runs need the same ground truth, but they have {a.rows} and {b.rows} rows.")
-    precision = 0 if a.has_float32 or b.has_float32 else 1
-    differs = (torch.cat(a.checksums) != torch.cat(b.checksums))[:, precision].nonzero()
+    dtype = torch.float64 if torch.float64 in a.checksums and torch.float64 in b.checksums else torch.float32
+    differs = (torch.cat(a.checksums[dtype]) != torch.cat(b.checksums[dtype])).nonzero()
     if len(differs):
         raise ValueError(
             f"The ground truth or its mask differs in {len(differs)} of {a.rows} rows, first in row {int(differs[0])}. "

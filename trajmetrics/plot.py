@@ -10,8 +10,9 @@ from torch import Tensor
 from trajmetrics._core.distances import last_observed
 from trajmetrics._core.inputs import check_forecast, check_positions
 from trajmetrics._core.options import check_choice, check_count
+from trajmetrics._core.probabilities import probabilities
 from trajmetrics._core.tensors import Array
-from trajmetrics.functional import compute_ade, compute_fde
+from trajmetrics.functional import compute_ade, compute_fde, compute_minade, compute_minfde
 from trajmetrics.metrics.curves import literal
 
 try:
@@ -22,6 +23,7 @@ except ModuleNotFoundError as error:
 __all__ = ["plot_scene", "plot_worst"]
 
 _ERRORS = {"ade": compute_ade, "fde": compute_fde}
+_MINIMA = {"ade": compute_minade, "fde": compute_minfde}
 
 
 def plot_scene(
@@ -51,10 +53,11 @@ def plot_scene(
     past = None if history is None else _histories(history, ())
     modes, truth = _on_host(forecast.pred.flatten(0, -3)), _on_host(forecast.gt.flatten(0, -2))
     observed = None if forecast.mask is None else forecast.mask.bool().flatten().cpu()
-    errors = _ERRORS[check_choice("select", select, tuple(_ERRORS))](modes, truth, valid_mask=observed)
+    lowest = _lowest_error(_on_host(forecast.pred), truth, observed, select)
+    errors = _ERRORS[select](modes, truth, valid_mask=observed)
     shades = torch.ones(len(modes))
     if forecast.scores is not None:
-        shades = _on_host(forecast.scores.softmax(-1) if forecast.are_logits else forecast.scores, None).flatten()
+        shades = _on_host(probabilities(forecast.scores, forecast.are_logits), None).flatten()
         if (shades < 0).any():
             raise ValueError("probs is negative: pass raw scores and log-probabilities as logits=.")
         shades = (shades / shades.max()).nan_to_num(0)
@@ -70,7 +73,6 @@ def plot_scene(
         ax.plot(*modes[errors.argmin()].t(), "*--", markevery=[end], markersize=13, color="C1", label="best mode")
     truth = truth if observed is None else truth.where(observed[:, None], torch.nan)
     ax.plot(*truth.t(), ".-", color="black", markersize=3, linewidth=1, label="truth")
-    lowest = errors.view(-1, forecast.pred.shape[-3]).amin(-1).mean()  # over the groups
     ax.set(xlabel="x (m)", ylabel="y (m)", title=f"min{select.upper()} {lowest:.2f} m")
     ax.set_aspect("equal", adjustable="datalim")
     ax.legend(fontsize="small")
@@ -105,9 +107,7 @@ def plot_worst(
     if not batch or (ids is not None and len(ids) != batch[0]):
         raise ValueError(f"plot_worst needs a batch, and any ids for each of its rows; the batch is {tuple(batch)}.")
     past = None if history is None else _histories(history, batch)
-    errors = _ERRORS[check_choice("select", select, tuple(_ERRORS))](pred_xyz, gt_xyz, valid_mask=valid_mask)
-    lowest = errors.view(forecast.pred.shape[:-2]).amin(-1).unsqueeze(-1).flatten(len(batch)).mean(-1)
-    order = lowest.flatten().argsort(descending=True, stable=True)
+    order = _lowest_error(pred_xyz, gt_xyz, valid_mask, select).flatten().argsort(descending=True, stable=True)
     if forecast.scored is not None:
         order = order[forecast.scored.flatten()[order]]
     if not len(order):
@@ -135,6 +135,11 @@ def plot_worst(
     for panel in axes[len(order) :]:
         panel.set_axis_off()
     return axes[0].figure, axes
+
+
+def _lowest_error(pred_xyz: Array, gt_xyz: Array, valid_mask: "Array | None", select: str) -> Tensor:
+    minimum = _MINIMA[check_choice("select", select, tuple(_MINIMA))]
+    return minimum(pred_xyz, gt_xyz, disable_summary=True, timestep_horizons=(), valid_mask=valid_mask)[f"min_{select}"]
 
 
 def _histories(history: Array, batch: tuple[int, ...]) -> Tensor:

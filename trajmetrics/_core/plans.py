@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trajmetrics._core.groups import mean_over_groups
-from trajmetrics._core.inputs import check_positions, check_scores, check_shape
+from trajmetrics._core.inputs import check_scores, check_shape
 from trajmetrics._core.modes import rank_modes, take_paths
 from trajmetrics._core.options import check_positive
 from trajmetrics._core.scores import Scores
@@ -36,9 +36,9 @@ def check_size(size: Any) -> tuple[float, float] | None:
     return check_positive("size", size[0]), check_positive("size", size[1])
 
 
-def check_plans(path: Array, surroundings: Tensor, name: str, valid_mask: "Array | None", with_heading: bool) -> Plans:
+def check_plans(path: Tensor, surroundings: Tensor, name: str, valid_mask: "Array | None", with_heading: bool) -> Plans:
     """``surroundings`` has the batch axes, then three of its own."""
-    paths = widen(check_positions(path, "path")).detach()
+    paths = widen(path).detach()
     batch = surroundings.shape[:-3]
     while len(batch) > 1 and batch[-1] == 1 and paths.shape[: len(batch)] != batch:  # a mode axis that the caller added
         batch = batch[:-1]

@@ -47,12 +47,11 @@ class Argoverse(RuleMetric):
             brier("fde", True),
         ]
         super().__init__(RuleSet(rules, k, disable_summary=True), {"miss_threshold": float(miss_threshold)}, **kwargs)
+        self.first_brier_key = next(i for i, key in enumerate(self.rules.keys) if key.startswith("brier"))
 
     def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores:
         forecast = with_scores(forecast, "Argoverse")
-        return mark_bad_probabilities(
-            self.rules(forecast), forecast, "any scale", first_key=3 * len(self.rules.ks)
-        )  # the Brier keys
+        return mark_bad_probabilities(self.rules(forecast), forecast, "any scale", self.first_brier_key)
 
 
 class ArgoverseMultiWorld(ForecastMetric):

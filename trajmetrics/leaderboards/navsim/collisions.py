@@ -63,7 +63,7 @@ def _hits(ego: Ego, objects: Boxes, present: Tensor) -> tuple[Tensor, Tensor, Te
     # Cull by the bounding boxes of all that the car and each object cover over one look-ahead.
     sweep = ego.speed * (DT * LOOK_AHEADS[-1] / 2)
     car_bounds = ego.box(sweep, HALF_LENGTH + sweep).bounds()
-    object_bounds = objects.bounds().masked_fill_(~present, torch.inf).nan_to_num_(torch.inf)
+    object_bounds = objects.bounds().masked_fill_(~present, torch.inf)
     swept = object_bounds[:, :, :STEPS]
     for steps in LOOK_AHEADS[1:]:
         swept = torch.minimum(swept, object_bounds[:, :, steps : steps + STEPS])
