@@ -62,7 +62,7 @@ def on_a_map(items, variant):
 
 
 def single_paths(items, variant):
-    return {"path": torch.randn(items, 12 + variant, 2), "valid_mask": torch.rand(items, 12 + variant) > 0.2}
+    return {"path": torch.randn(items, 13 + variant, 2), "valid_mask": torch.rand(items, 13 + variant) > 0.2}
 
 
 def score_parts(items, variant):
