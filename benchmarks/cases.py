@@ -49,7 +49,7 @@ def displacement(shape, variant):
         return cls(**options, **more, subsets=("a", "b", "c") * (subset is not None))
 
     singles = (tm.ADE, tm.FDE, tm.MinADE, tm.MinFDE)
-    pairs = [(cls.__name__, theirs(code), ours(cls)) for cls, code in zip(singles, FOUR, strict=True)]
+    pairs = [(cls.__name__, theirs(code), ours(cls)) for cls, code in zip(singles, FOUR)]
     pairs += [
         ('MinADE(select="fde")', theirs(usual.winner_min_ade), ours(tm.MinADE, select="fde")),
         ("DisplacementMetrics", theirs(*FOUR), ours(tm.DisplacementMetrics)),

@@ -55,7 +55,7 @@ def main():
             if args.only in label:
                 commands = ("-c", READ, *files), ("-m", "trajmetrics", *command, "--device", args.device)
                 laps = [[measure(*one) for one in commands] for _ in range(3)]
-                (floor, floor_mb), (ours, ours_mb) = map(min, zip(*laps, strict=True))
+                (floor, floor_mb), (ours, ours_mb) = map(min, zip(*laps))
                 print_row(
                     label, f"{floor:.1f}", f"{ours:.1f}", f"{ours / floor:.2f}x", goal, int(floor_mb), int(ours_mb)
                 )

@@ -18,7 +18,7 @@ def main():
         ("four metrics", False, (5, 10, 30, 50), (usual.ade, usual.fde, usual.min_ade, usual.min_fde), (3, 6, 10)),
         ("masked, no horizons", True, (), (usual.min_ade, usual.min_fde), (1.5, 3, 3)),
     ]:
-        for shape, goal in zip(SHAPES, goals, strict=True):
+        for shape, goal in zip(SHAPES, goals):
             pred, gt = torch.randn(shape, device=device), torch.randn(shape[0], *shape[3:], device=device)
             inputs = pred, gt, torch.rand(gt.shape[:2], device=device) > 0.2 if masked else None
             baseline = usual.Usual(*metrics, horizons=horizons).to(device)

@@ -69,7 +69,7 @@ def table(folder):
     for scene, names in FILES.items():
         windows = torch.cat([read_windows(folder / name) for name in names])
         rows[scene] = score(windows) + score(windows, k=20)
-    return {**rows, "average": [sum(column) / len(rows) for column in zip(*rows.values(), strict=True)]}
+    return {**rows, "average": [sum(column) / len(rows) for column in zip(*rows.values())]}
 
 
 def main():

@@ -73,9 +73,7 @@ def batches(inputs, size):
     counts = (
         inputs["scene_index"].div(size, rounding_mode="floor").bincount().tolist() if "scene_index" in inputs else size
     )
-    return [
-        dict(zip(inputs, parts, strict=True)) for parts in zip(*(t.split(counts) for t in inputs.values()), strict=True)
-    ]
+    return [dict(zip(inputs, parts)) for parts in zip(*(t.split(counts) for t in inputs.values()))]
 
 
 def main():

@@ -34,7 +34,7 @@ def waymo(data):
     def run():
         cells = py_metrics_ops.motion_metrics(config=config.SerializeToString(), **tensors)
         names = ("min_ade", "min_fde", "miss_rate", "overlap_rate", "map")
-        return {name: cell.numpy().mean() for name, cell in zip(names, cells, strict=True)}
+        return {name: cell.numpy().mean() for name, cell in zip(names, cells)}
 
     return run
 
@@ -44,14 +44,14 @@ def av2(data):
 
     def run():
         rows = []
-        for pred, gt, probs in zip(data["pred_xyz"], data["gt_xyz"], data["probs"], strict=True):
+        for pred, gt, probs in zip(data["pred_xyz"], data["gt_xyz"], data["probs"]):
             ade, fde = metrics.compute_ade(pred, gt), metrics.compute_fde(pred, gt)
             missed = metrics.compute_is_missed_prediction(pred, gt)
             brier = metrics.compute_brier_fde(pred, gt, probs)
             best = fde.argmin()
             rows.append((ade[best], fde[best], missed[best], brier[best], fde[probs.argmax()]))
         keys = ("min_ade/k=6", "min_fde/k=6", "miss_rate/k=6", "brier_min_fde/k=6", "min_fde/k=1")
-        return dict(zip(keys, np.mean(rows, 0, dtype=float), strict=True))
+        return dict(zip(keys, np.mean(rows, 0, dtype=float)))
 
     return run
 
@@ -60,7 +60,7 @@ def av2_worlds(data):
     from av2.datasets.motion_forecasting.eval import metrics
 
     starts = np.flatnonzero(np.diff(data["scene_index"])) + 1
-    scenes = list(zip(*(np.split(data[name], starts) for name in ("pred_xyz", "gt_xyz", "probs")), strict=True))
+    scenes = list(zip(*(np.split(data[name], starts) for name in ("pred_xyz", "gt_xyz", "probs"))))
 
     def run():
         worlds, actors = [], []
@@ -74,7 +74,7 @@ def av2_worlds(data):
             )
         keys = ("joint_min_ade", "joint_min_fde", "joint_brier_min_fde", "actor_miss_rate", "actor_collision_rate")
         values = [*np.mean(worlds, 0, dtype=float), *np.concatenate(actors, 1).mean(1)]
-        return {f"{key}/k=6": value for key, value in zip(keys, values, strict=True)}
+        return {f"{key}/k=6": value for key, value in zip(keys, values)}
 
     return run
 
@@ -86,13 +86,13 @@ def nuscenes(data):
     ks, mean = [1, 5, 10], [metrics.RowMean()]
     scorers = {"min_ade": metrics.MinADEK, "min_fde": metrics.MinFDEK, "miss_rate": metrics.MissRateTopK}
     scorers = {name: scorer(ks, mean) for name, scorer in scorers.items()}
-    predictions = [Prediction("", "", *pair) for pair in zip(data["pred_xyz"], data["probs"], strict=True)]
+    predictions = [Prediction("", "", *pair) for pair in zip(data["pred_xyz"], data["probs"])]
 
     def run():
         values = {}
         for name, scorer in scorers.items():
-            rows = np.concatenate([scorer(gt, p) for gt, p in zip(data["gt_xyz"], predictions, strict=True)])
-            values |= {f"{name}/k={k}": value for k, value in zip(ks, rows.mean(0, dtype=float), strict=True)}
+            rows = np.concatenate([scorer(gt, p) for gt, p in zip(data["gt_xyz"], predictions)])
+            values |= {f"{name}/k={k}": value for k, value in zip(ks, rows.mean(0, dtype=float))}
         return values
 
     return run

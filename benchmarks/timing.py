@@ -35,8 +35,8 @@ def hardware(device):
 def best_times(*functions, rounds=7, seconds=0.03):
     """The best seconds per call of each function. They take turns, so that noise meets all alike."""
     calls = [max(1, int(seconds / min(_time(function, 1), _time(function, 1)))) for function in functions]
-    laps = [[_time(function, n) for function, n in zip(functions, calls, strict=True)] for _ in range(rounds)]
-    return [min(times) for times in zip(*laps, strict=True)]
+    laps = [[_time(function, n) for function, n in zip(functions, calls)] for _ in range(rounds)]
+    return [min(times) for times in zip(*laps)]
 
 
 def _time(function, calls):

@@ -60,7 +60,7 @@ def joint_minimum(per_mode, pred, gt, mask, scene_index):
 
 def agent_collisions(pred, gt, mask, scene_index):
     rates, sizes = [], scene_index.bincount().tolist()
-    for paths, seen in zip(pred.split(sizes), [None] * len(sizes) if mask is None else mask.split(sizes), strict=True):
+    for paths, seen in zip(pred.split(sizes), [None] * len(sizes) if mask is None else mask.split(sizes)):
         near = torch.linalg.norm(paths[:, None] - paths, dim=-1) < 1
         near = near if seen is None else near & (seen[:, None] & seen)[:, :, None]
         others = ~torch.eye(len(paths), dtype=torch.bool, device=pred.device)

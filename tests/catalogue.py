@@ -7,13 +7,15 @@ import torch
 from torchmetrics import Metric
 
 import trajmetrics
-from tests.helpers import navsim_scenes
+from tests import makers_driving, makers_navsim
 
 ABSTRACT = {trajmetrics.TrajectoryMetric}
-EXPORTED = [getattr(module, name) for module in (trajmetrics, trajmetrics.leaderboards) for name in module.__all__]
+MODULES = (trajmetrics, trajmetrics.leaderboards, trajmetrics.leaderboards.navsim)
+EXPORTED = {name: getattr(module, name) for module in MODULES for name in module.__all__}.values()
 CLASSES = [c for c in EXPORTED if inspect.isclass(c) and issubclass(c, Metric) and c not in ABSTRACT]
 #: These test agents against each other or a map, and may read a size to cull.
-MAY_READ_SIZES = {"AgentCollisionRate", "ArgoverseMultiWorld", "NavsimPDM", "OffRoadRate", "WaymoMotion"}
+MAY_READ_SIZES = {"AgentCollisionRate", "ArgoverseMultiWorld", "OffRoadRate", "WaymoMotion"}
+MAY_READ_SIZES |= makers_navsim.MAY_READ_SIZES | makers_driving.MAY_READ_SIZES
 
 
 def forecasts(items, variant):
@@ -77,21 +79,16 @@ def poses(items, variant):
     return {"pred_xyz": pred, "gt_xyz": gt, "valid_mask": inputs["valid_mask"], **rotations}
 
 
-def navsim(items, variant):
-    file, scene = navsim_scenes()
-    chosen = torch.randperm(len(scene))[:items]
-    return {"plan": file["plan"][chosen, : 1 + variant].float(), "scene": scene[chosen]}
-
-
 MAKERS = {
     "CloseEncounterRate": among_obstacles,
     "CollisionRate": among_obstacles,
     "CornerDistance": poses,
     "MaxJerk": single_paths,
-    "NavsimPDM": navsim,
     "OffRoadRate": on_a_map,
     "PDMScore": score_parts,
     "WaymoMotion": waymo,
+    **makers_navsim.MAKERS,
+    **makers_driving.MAKERS,
 }
 
 

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from trajmetrics.leaderboards.navsim import Scene
 ROOT = Path(__file__).parent.parent
 NAN = math.nan
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_torch_2_6 = pytest.mark.skipif(torch.__version__ < "2.6", reason="needs torch 2.6")
 TOLERANCES = pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-6), (torch.float32, 1e-5)])
 
 
@@ -45,11 +47,12 @@ def navsim_scenes():
 
 
 def python(*args, cwd=ROOT, check=True):
-    done = subprocess.run([sys.executable, *map(str, args)], cwd=cwd, capture_output=True, text=True, timeout=240)
+    done = subprocess.run([sys.executable, *map(str, args)], cwd=cwd, capture_output=True, text=True, timeout=150)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
 
 
 def torchrun(processes, *args, cwd=ROOT):
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        loopback = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
     return python("-m", "torch.distributed.run", *loopback, f"--nproc-per-node={processes}", *args, cwd=cwd)

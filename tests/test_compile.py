@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.helpers import NAN
+from tests.helpers import NAN, needs_torch_2_6
 from trajmetrics import DisplacementMetrics
 from trajmetrics import functional as F
 from trajmetrics.losses import endpoint_loss
@@ -48,9 +48,10 @@ def everything(pred, gt, mask):
     ]
 
 
+@needs_torch_2_6
 @pytest.mark.parametrize("masked", [False, True])
 def test_one_whole_graph_serves_every_batch_size(masked):
-    torch.compiler.reset()
+    torch._dynamo.reset()
     graphs = []
     compiled = torch.compile(
         everything, fullgraph=True, dynamic=True, backend=lambda g, _: graphs.append(g) or g.forward
@@ -62,8 +63,9 @@ def test_one_whole_graph_serves_every_batch_size(masked):
     assert len(graphs) == 1
 
 
+@needs_torch_2_6
 def test_the_fused_version_keeps_masks_and_nan():
-    torch.compiler.reset()
+    torch._dynamo.reset()
     pred, gt, mask = inputs(9)
     mask[0], pred[0, 0, 3, 11] = True, NAN
     gt = gt.where(mask[..., None], NAN)
@@ -72,6 +74,7 @@ def test_the_fused_version_keeps_masks_and_nan():
     assert_close(fused, F.compute_minade(pred, gt, valid_mask=mask), equal_nan=True)
 
 
+@needs_torch_2_6
 def test_a_compiled_check_never_calls_a_nan_path_safe():
-    torch.compiler.reset()
+    torch._dynamo.reset()
     assert torch.compile(F.has_collision, fullgraph=True)(torch.full((3, 2), NAN), torch.zeros(3, 1, 2))

@@ -206,6 +206,8 @@ def test_built_on_the_meta_device(cls):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_changes_no_bit(cls, dtype):
     metric, inputs = cls(), batch(cls)
+    if dtype == torch.float16 and torch.__version__ < "2.2":
+        pytest.skip("no float16 autocast on the CPU")
     with torch.autocast("cpu", dtype):
         metric.update(**inputs)
     assert floats(metric.compute()) == result(cls)
@@ -229,17 +231,18 @@ def test_a_collection_keeps_metrics_apart_after_an_empty_first_batch(cls):
 
 @pytest.mark.parametrize("call", ["update", "__call__"])
 def test_a_compiled_step_is_compiled_once(cls, call):
-    torch.compiler.reset()
+    torch._dynamo.reset()
     metric, twin, graphs = cls(), cls(), []
     inputs = batch(cls, 2)
     first = next(iter(inputs))
+    others = {name: value for name, value in inputs.items() if name != first}
 
     @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph.forward)
-    def step(inputs):
-        getattr(metric, call)(**{**inputs, first: inputs[first] * 1})
+    def step(prediction):
+        getattr(metric, call)(prediction * 1, **others)
 
     for _ in range(4):
-        step(inputs)
+        step(inputs[first])
         twin.update(**inputs)
     assert len(graphs) == 1
     assert floats(metric.compute()) == floats(twin.compute())

@@ -6,14 +6,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trajmetrics._core.boxes import Boxes, boxes_meet, clearance
-from trajmetrics._core.polygons import points_in_polygons
+from trajmetrics._core.geometry.boxes import Boxes, boxes_meet, clearance
+from trajmetrics._core.geometry.polygons import points_in_polygons
 
 GRID_POINTS = st.tuples(st.integers(-5, 5), st.integers(-5, 5))
 
 
 def sides(ring):
-    return zip(ring, ring[1:] + ring[:1], strict=True)
+    return zip(ring, ring[1:] + ring[:1])
 
 
 def to_segment(point, a, b):
@@ -67,7 +67,7 @@ def plain_clearance(first, second):
 def test_boxes_equal_a_plain_loop():
     a, b = torch.rand(2, 500, 5, dtype=torch.float64) * torch.tensor([8, 8, 7, 6, 3])
     want = torch.tensor(
-        [plain_clearance(outline(p), outline(q)) for p, q in zip(a.tolist(), b.tolist(), strict=True)], dtype=a.dtype
+        [plain_clearance(outline(p), outline(q)) for p, q in zip(a.tolist(), b.tolist())], dtype=a.dtype
     )
     assert 100 < (want == 0).sum() < 400
     assert clearance(Boxes.of(a), Boxes.of(b)).tolist() == pytest.approx(want.tolist(), abs=1e-9)

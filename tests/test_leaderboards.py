@@ -34,7 +34,7 @@ def feed_scenes(metric, file, batch_size):
 @BATCH_SIZES
 def test_argoverse_1(dtype, tolerance, batch_size):
     file = golden("argoverse1", dtype)
-    for i, (k, steps) in enumerate(zip(file["k"].tolist(), file["horizon"].tolist(), strict=True)):
+    for i, (k, steps) in enumerate(zip(file["k"].tolist(), file["horizon"].tolist())):
         names = ("min_ade", "min_fde", "miss_rate", "brier_min_ade", "brier_min_fde")
         want = {f"{name}/k={k}": file[name][i].item() for name in names}
         assert feed_agents(Argoverse(k=k), file, batch_size, steps) == pytest.approx(want, abs=tolerance)

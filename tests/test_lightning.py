@@ -103,7 +103,7 @@ def test_checkpoint_and_early_stopping_monitor_the_keys(pl, tmp_path):
     runner = trainer(pl, [stopping, checkpoint], enable_checkpointing=True, max_epochs=9)
     runner.fit(module(pl), loader([1.0]), loader([4.0]))
     assert (checkpoint.best_model_score, stopping.stopped_epoch) == (4, 1)
-    assert torch.load(checkpoint.best_model_path, weights_only=True)["state_dict"].keys() == {"weight"}
+    assert torch.load(checkpoint.best_model_path, weights_only=False)["state_dict"].keys() == {"weight"}
 
 
 def test_csv_and_tensorboard_get_the_keys_unchanged(pl, tmp_path):
@@ -126,7 +126,7 @@ def test_mlflow_gets_flat_keys_while_monitors_keep_theirs(pl, tmp_path, monkeypa
 
 
 def test_mixed_precision_and_compile_change_nothing(pl):
-    torch.compiler.reset()
+    torch._dynamo.reset()
     graphs, errors = [], [1000.123 + i for i in range(48)]
     compiled = torch.compile(module(pl), backend=lambda graph, _: graphs.append(graph) or graph.forward)
     plain = trainer(pl).validate(module(pl), loader(errors), verbose=False)

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.distributions import MultivariateNormal
 from torch.testing import assert_close
 
-from tests.helpers import NAN, on_x_axis
+from tests.helpers import NAN, needs_torch_2_6, on_x_axis
 from trajmetrics.losses import WinnerTakesAllLoss, endpoint_loss, gmm_nll_loss, mode_classification_loss
 
 MASK = torch.tensor([[1, 1, 1, 1], [1, 0, 1, 0], [0, 0, 0, 0], [0, 1, 0, 0]]).bool()
@@ -85,7 +85,7 @@ def test_groups_are_averaged_and_other_layouts_agree(mask, all_steps):
 def test_gradcheck(all_steps, margin):
     out, gt = outputs(), torch.randn(4, 4, 2).double()
     assert torch.autograd.gradcheck(
-        lambda *tensors: three_losses(dict(zip(out, tensors, strict=True)), gt, MASK, all_steps, margin),
+        lambda *tensors: three_losses(dict(zip(out, tensors)), gt, MASK, all_steps, margin),
         tuple(out.values()),
     )
 
@@ -131,9 +131,10 @@ def test_a_diverged_mode_shows_in_every_loss():
     assert three_losses(out, torch.zeros(4, 4, 2), MASK).isnan().all()
 
 
+@needs_torch_2_6
 @pytest.mark.parametrize("all_steps", [False, True])
 def test_compiles_without_a_graph_break(all_steps):
-    torch.compiler.reset()
+    torch._dynamo.reset()
     out, gt = outputs(), torch.randn(4, 4, 2).double()
     module = WinnerTakesAllLoss(all_steps=all_steps)
 

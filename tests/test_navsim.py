@@ -107,7 +107,7 @@ def as_lists(scene, index):
     agents, polygons = scene.agent_type[index] >= 0, scene.polygon_len[index] > 0
     keep = {"agent": agents, "polygon": polygons}
     fields = {name: t[index][keep.get(name.split("_")[0], ...)].tolist() for name, t in vars(scene).items()}
-    fields["polygon_xy"] = [ring[:n] for ring, n in zip(fields["polygon_xy"], fields.pop("polygon_len"), strict=True)]
+    fields["polygon_xy"] = [ring[:n] for ring, n in zip(fields["polygon_xy"], fields.pop("polygon_len"))]
     return fields
 
 

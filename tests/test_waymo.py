@@ -51,7 +51,7 @@ def check_cells(values, official, file, tolerance):
 @pytest.mark.parametrize("batch_size", [1000, 7])
 def test_whole_files(name, dtype, tolerance, batch_size):
     file, metric, inputs = load(name, dtype)
-    for tensors in zip(*(tensor.split(batch_size) for tensor in inputs), strict=True):
+    for tensors in zip(*(tensor.split(batch_size) for tensor in inputs)):
         metric.update(*tensors)
     check_cells(floats(metric.compute()), file.get, file, tolerance)
 
@@ -121,7 +121,9 @@ def test_the_state_of_200_000_agents_is_under_100_mb():
     metric, inputs = WaymoMotion(), batch(WaymoMotion, 100)
     inputs["object_type"].fill_(1)
     metric.update(**inputs)
-    size = sum(part.nbytes for state in metric.metric_state.values() if isinstance(state, list) for part in state)
+    size = sum(
+        part.numpy().nbytes for state in metric.metric_state.values() if isinstance(state, list) for part in state
+    )
     assert size / inputs["prediction_ground_truth_indices_mask"].sum() * 200_000 < 100e6
 
 

@@ -1,7 +1,7 @@
 """Trajectory-prediction and planning metrics that give the same number however the data is split."""
 
 from trajmetrics import baselines, distributed, functional, leaderboards, losses
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics.comparison import compare
 from trajmetrics.metrics.base import MetricWarning, TrajectoryMetric
 from trajmetrics.metrics.brier import BrierMinADE, BrierMinFDE

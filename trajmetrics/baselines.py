@@ -1,13 +1,15 @@
 """Rule-based forecasts, the first row of a results table."""
 
+from __future__ import annotations
+
 import math
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.distances import last_observed, points_at_steps
-from trajmetrics._core.inputs import check_positions, check_shape
-from trajmetrics._core.options import check_count, check_positive
+from trajmetrics._core.forecast.distances import last_observed, points_at_steps
+from trajmetrics._core.inputs.arrays import check_positions, check_shape
+from trajmetrics._core.inputs.options import check_count, check_positive
 from trajmetrics._core.tensors import Array, widen
 
 
@@ -16,7 +18,7 @@ def constant_velocity(
     steps: int,
     k: int | None = None,
     *,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     heading_std_deg: float = 25.0,
     generator: torch.Generator | None = None,
 ) -> Tensor:
@@ -58,7 +60,7 @@ def constant_velocity(
         cos, sin = angles.cos(), angles.sin()
         now, velocity = now.unsqueeze(-3), torch.stack([cos * x - sin * y, sin * x + cos * y, *others], -1)
     # Channel by channel: broadcasting along an innermost axis of 2 is slow on the CPU.
-    return torch.stack([p + times * v for p, v in zip(now.unbind(-1), velocity.unbind(-1), strict=True)], -1)
+    return torch.stack([p + times * v for p, v in zip(now.unbind(-1), velocity.unbind(-1))], -1)
 
 
 def _extrapolate_to_now(history: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:

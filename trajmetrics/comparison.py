@@ -1,5 +1,7 @@
 """Whether one run is better than another on the same samples: a paired bootstrap over scenes."""
 
+from __future__ import annotations
+
 import warnings
 import zlib
 from collections.abc import Iterable, Mapping
@@ -8,11 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from trajmetrics._core.keys import in_subset
-from trajmetrics._core.options import check_count
+from trajmetrics._core.inputs.options import check_count
 from trajmetrics._core.pieces import CPU_PIECE
-from trajmetrics._core.scores import Scores, as_blocks
-from trajmetrics._core.subsets import BAD_SUBSET, row_members, sample_members
+from trajmetrics._core.tally.keys import in_subset
+from trajmetrics._core.tally.scores import Scores, as_blocks
+from trajmetrics._core.tally.subsets import BAD_SUBSET, row_members, sample_members
 from trajmetrics._core.tensors import as_tensor
 from trajmetrics.metrics.base import MetricWarning, TrajectoryMetric
 from trajmetrics.metrics.displacement import DisplacementMetrics
@@ -54,7 +56,7 @@ def compare(
     """
     metric = DisplacementMetrics() if metric is None else metric
     bootstrap, runs = Bootstrap(confidence, resamples, seed), (Run(metric), Run(metric))
-    for run, batches in zip(runs, (a, b), strict=True):
+    for run, batches in zip(runs, (a, b)):
         for batch in [batches] if isinstance(batches, Mapping) else batches:
             run.add(**batch)
     return bootstrap(*runs)
@@ -112,12 +114,12 @@ class Run:
             )[1:]
         selections = {block.keys: exists}
         if members is not None:
-            for name, member in zip(self.metric.columns.subsets, sample_members(members, block).t(), strict=True):
+            for name, member in zip(self.metric.columns.subsets, sample_members(members, block).t()):
                 selections[tuple(in_subset(key, name) for key in block.keys)] = exists & member.cpu().unsqueeze(1)
         for keys, counted in selections.items():
             parts = torch.stack([values.double().where(counted, 0), counted.double()], -1)
             totals = parts.new_zeros(shape[0], *parts.shape[1:]).index_add_(0, row, parts)
-            for key, part in zip(keys, totals.unbind(1), strict=True):
+            for key, part in zip(keys, totals.unbind(1)):
                 self.totals.setdefault(self.metric.columns.label(key), []).append((self.rows, part))
 
 
@@ -145,7 +147,7 @@ class Bootstrap:
         if not gains.isfinite().all():
             message = "Some differences are NaN: a run holds NaN or bad scores. Score it alone to see the cause."
             warnings.warn(message, MetricWarning, stacklevel=3)
-        return {key: Difference(*row) for key, row, n in zip(keys, table.tolist(), total, strict=True) if n}
+        return {key: Difference(*row) for key, row, n in zip(keys, table.tolist(), total) if n}
 
     def _interval(self, gains: Tensor, counts: Tensor) -> Tensor:
         table = torch.cat([gains, counts], 1)[counts.any(1)]

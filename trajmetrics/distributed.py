@@ -1,5 +1,7 @@
 """Evaluation on several ranks without repeated samples."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sized
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Pictures of single samples, from above. Error curves come from ``metric.plot()``."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -7,15 +9,17 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from trajmetrics._core.distances import last_observed
-from trajmetrics._core.inputs import check_forecast, check_positions
-from trajmetrics._core.options import check_choice, check_count
-from trajmetrics._core.probabilities import probabilities
+from trajmetrics._core.forecast.distances import last_observed
+from trajmetrics._core.inputs.arrays import check_positions
+from trajmetrics._core.inputs.forecast import check_forecast
+from trajmetrics._core.inputs.options import check_choice, check_count
+from trajmetrics._core.inputs.probabilities import probabilities
 from trajmetrics._core.tensors import Array
 from trajmetrics.functional import compute_ade, compute_fde, compute_minade, compute_minfde
 from trajmetrics.metrics.curves import literal
 
 try:
+    import numpy as np
     from matplotlib import pyplot as plt
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('Plots need matplotlib. In a clone of trajmetrics: pip install ".[plot]"') from error
@@ -29,11 +33,11 @@ _MINIMA = {"ade": compute_minade, "fde": compute_minfde}
 def plot_scene(
     pred_xyz: Array,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
-    history: "Array | None" = None,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
+    history: Array | None = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
     select: Literal["ade", "fde"] = "fde",
     ax: Any = None,
 ) -> tuple[Any, Any]:
@@ -65,7 +69,7 @@ def plot_scene(
     ax = plt.subplots(layout="constrained")[1] if ax is None else ax
     if past is not None:
         ax.plot(*past.t(), ".-", color="0.55", markersize=3, label="history")
-    for mode, (path, shade) in enumerate(zip(modes, shades.tolist(), strict=True)):
+    for mode, (path, shade) in enumerate(zip(modes, shades.tolist())):
         label = "modes" if mode == shades.argmax() else None
         ax.plot(*path.t(), "o-", markevery=[-1], markersize=4, color="C0", alpha=0.2 + 0.7 * shade, label=label)
     if not errors.isnan().any():
@@ -82,14 +86,14 @@ def plot_scene(
 def plot_worst(
     pred_xyz: Array,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
-    history: "Array | None" = None,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
+    history: Array | None = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
     select: Literal["ade", "fde"] = "fde",
     count: int = 6,
-    ids: "Sequence[Any] | Array | None" = None,
+    ids: Sequence[Any] | Array | None = None,
     ax: Any = None,
 ) -> tuple[Any, Any]:
     """A grid of :func:`plot_scene` for the samples of a batch whose best mode is worst. NaN comes first.
@@ -121,8 +125,8 @@ def plot_worst(
 
     names: Any = ids.tolist() if isinstance(ids, Tensor) else ids
     axes = list(plt.cbook.flatten([ax]))
-    for sample, panel in zip(order[: len(axes)], axes, strict=False):
-        index = tuple(map(int, torch.unravel_index(sample, batch)))
+    for sample, panel in zip(order[: len(axes)], axes):
+        index = tuple(map(int, np.unravel_index(int(sample), batch)))
         pred, gt, mask, scores, before = (t if t is None else t[index] for t in (*forecast.tensors, past))
         assert pred is not None
         assert gt is not None
@@ -137,7 +141,7 @@ def plot_worst(
     return axes[0].figure, axes
 
 
-def _lowest_error(pred_xyz: Array, gt_xyz: Array, valid_mask: "Array | None", select: str) -> Tensor:
+def _lowest_error(pred_xyz: Array, gt_xyz: Array, valid_mask: Array | None, select: str) -> Tensor:
     minimum = _MINIMA[check_choice("select", select, tuple(_MINIMA))]
     return minimum(pred_xyz, gt_xyz, disable_summary=True, timestep_horizons=(), valid_mask=valid_mask)[f"min_{select}"]
 

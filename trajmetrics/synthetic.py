@@ -1,5 +1,7 @@
 """Simulated scenes for the demo and the examples."""
 
+from __future__ import annotations
+
 import math
 from typing import NamedTuple
 

@@ -29,12 +29,12 @@ class Forecaster(L.LightningModule):
         out = self.paths(features).view(-1, MODES, FUTURE_STEPS, 5)
         return out[..., :2].cumsum(-2), self.logits(features), out[..., 2:4], out[..., 4].tanh()
 
-    def training_step(self, batch):
+    def training_step(self, batch, batch_idx):
         history, future, valid_mask, _ = batch
         pred, logits, log_sigma, rho = self(history)
         return self.loss(pred, future, valid_mask, logits=logits, log_sigma=log_sigma, rho=rho)
 
-    def validation_step(self, batch):
+    def validation_step(self, batch, batch_idx):
         history, future, valid_mask, _ = batch
         pred, logits, _, _ = self(history)
         self.metrics.update(pred, future, valid_mask, logits=logits)  # 2. one update

@@ -1,12 +1,14 @@
 """Work on a large batch piece by piece: in cache on the CPU, and in bounded memory everywhere."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.tensors import needs_grad
+from trajmetrics._core.tensors import is_compiling, needs_grad
 
 CPU_PIECE = 2**19
 GPU_PIECE = 2**28  # launches cost more than cache misses there
@@ -22,7 +24,7 @@ def has_many_paths(paths: Tensor) -> bool:
 
     This depends on the batch, so it may choose only between ways that give the same bits.
     """
-    return not torch.compiler.is_compiling() and paths.is_cpu and paths.shape[:-2].numel() > CPU_PIECE // 512
+    return not is_compiling() and paths.is_cpu and paths.shape[:-2].numel() > CPU_PIECE // 512
 
 
 def in_pieces(
@@ -33,7 +35,7 @@ def in_pieces(
     ``elements`` is the size that the function's largest temporary would have for the whole batch.
     """
     first = tensors[0]
-    if torch.compiler.is_compiling() or elements <= piece_size(first) or axis == batch_ndim or needs_grad(*tensors):
+    if is_compiling() or elements <= piece_size(first) or axis == batch_ndim or needs_grad(*tensors):
         return function(*tensors)
     total = first.shape[axis]
     step = max(1, total * piece_size(first) // elements)
@@ -44,7 +46,7 @@ def in_pieces(
         parts = in_pieces(function, inputs, batch_ndim, elements * rows // total, axis + 1)
         if not results:  # one allocation: small parts kept between large temporaries fragment the heap
             results = [p if p is None else p.new_empty(*p.shape[:axis], total, *p.shape[axis + 1 :]) for p in parts]
-        for result, part in zip(results, parts, strict=True):
+        for result, part in zip(results, parts):
             if part is not None:
                 result.narrow(axis, start, rows).copy_(part)
     return results
@@ -60,7 +62,7 @@ def ragged_ranges(starts: Tensor, counts: Tensor, cost: int = 1) -> Iterator[tup
     size = max(1, piece_size(counts) // cost)
     cuts = torch.searchsorted(ends, torch.arange(0, total, size, device=ends.device)[1:], right=True).tolist()
     shifts, done = starts - ends + counts, 0
-    for first, last in zip([0, *cuts], [*cuts, len(counts)], strict=True):
+    for first, last in zip([0, *cuts], [*cuts, len(counts)]):
         owners = torch.repeat_interleave(counts[first:last]) + first
         if len(owners):
             yield owners, torch.arange(done, done + len(owners), device=ends.device) + shifts.index_select(0, owners)

@@ -1,9 +1,11 @@
 """Small tensor helpers that never wait for the device."""
 
+from __future__ import annotations
+
 from array import array
 from collections.abc import Callable
 from functools import lru_cache, wraps
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Union
 
 import torch
 from torch import Tensor
@@ -11,8 +13,11 @@ from torch import Tensor
 if TYPE_CHECKING:
     import numpy
 
-Array: TypeAlias = "Tensor | numpy.ndarray"
+Array = Union[Tensor, "numpy.ndarray"]
 Result = TypeVar("Result")
+
+# The public name came with torch 2.3, and the private one warns since.
+is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
 
 
 def cached(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -21,24 +26,32 @@ def cached(function: Callable[..., Result]) -> Callable[..., Result]:
 
     @wraps(function)
     def lookup(*args: Any) -> Result:
-        return function(*args) if torch.compiler.is_compiling() else memo(*args)
+        return function(*args) if is_compiling() else memo(*args)
 
     return lookup
 
 
-def as_tensor(value: Any, name: str, device: torch.device | None = None, coordinates: bool = False) -> Tensor:
-    """A tensor as it is; an array or a list as a tensor on ``device``. A list of ``coordinates`` becomes float64."""
-    if isinstance(value, Tensor):
-        return value
+def as_tensor(value: Any, name: str, like: Tensor | None = None, coordinates: bool = False) -> Tensor:
+    """A tensor, array or list as a tensor, on the device of ``like``. A list of ``coordinates`` becomes float64."""
+    if not isinstance(value, Tensor):
+        value = _from_array(value, name, torch.float64 if coordinates and isinstance(value, (list, tuple)) else None)
+    return value if like is None or value.device == like.device else to_device_of(like, value)
+
+
+def _from_array(value: Any, name: str, dtype: torch.dtype | None) -> Tensor:
     if type(value).__name__ == "MaskedArray" and value.mask.any():
         raise ValueError(f"{name} is a masked array, whose mask would be lost: pass its .data, and valid_mask.")
     if hasattr(value, "strides") and (not value.flags.writeable or min(value.strides, default=0) < 0):
         value = value.copy()  # torch shares neither read-only nor reversed arrays
-    dtype = torch.float64 if coordinates and isinstance(value, list | tuple) else None
     try:
-        return torch.as_tensor(value, dtype=dtype, device=device)
+        return torch.as_tensor(value, dtype=dtype, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(f"{name} must be a tensor or a numeric array, got {type(value).__name__}: {error}") from None
+
+
+def to_device_of(like: Tensor, values: Tensor) -> Tensor:
+    """Apple's GPUs have no float64, so there it becomes float32."""
+    return (values.float() if like.is_mps and values.dtype == torch.float64 else values).to(like.device)
 
 
 def widen(values: Tensor) -> Tensor:
@@ -46,29 +59,25 @@ def widen(values: Tensor) -> Tensor:
     return values if values.dtype in (torch.float32, torch.float64) else values.float()
 
 
-def widest_float(like: Tensor) -> torch.dtype:
-    """Float64, except on Apple GPUs, which lack it."""
-    return torch.float32 if like.is_mps else torch.float64
-
-
-def integers(values: tuple[int, ...], like: Tensor) -> Tensor:
-    """``values`` as an int64 tensor on the device of ``like``, uploaded once. Do not modify it."""
-    if torch.compiler.is_compiling() or type(like) is not Tensor:  # traced tensors must stay out of the cache
-        return torch.tensor(values, device=like.device)
-    return _upload(values, like.device)
+def constants(values: tuple[float, ...] | range, like: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
+    """``values`` as a tensor on the device of ``like``, uploaded once. Do not modify it."""
+    if is_compiling() or type(like) is not Tensor:  # traced tensors must stay out of the cache
+        return torch.tensor(values, dtype=dtype, device=like.device)
+    return _uploaded_once(values, dtype, like.device, like.is_mps)
 
 
 def step_indices(like: Tensor) -> Tensor:
-    """0, 1, ... along the last axis of ``like``; kept like :func:`integers`."""
-    if torch.compiler.is_compiling() or type(like) is not Tensor:
+    """0, 1, ... along the last axis of ``like``; kept like :func:`constants`."""
+    if is_compiling() or type(like) is not Tensor:
         return torch.arange(like.shape[-1], device=like.device)
-    return _upload(range(like.shape[-1]), like.device)
+    return constants(range(like.shape[-1]), like)
 
 
 @lru_cache(maxsize=1024)
-def _upload(values: tuple[int, ...] | range, device: torch.device) -> Tensor:
+def _uploaded_once(values: tuple[float, ...] | range, dtype: torch.dtype, device: torch.device, wait: bool) -> Tensor:
+    # Apple's GPUs must be waited for: they may read the source after it was freed.
     with torch.inference_mode(False):  # autograd may save this tensor later
-        return torch.frombuffer(array("q", values), dtype=torch.int64).to(device, non_blocking=True)
+        return torch.frombuffer(array("d", values), dtype=torch.float64).to(dtype).to(device, non_blocking=not wait)
 
 
 def needs_grad(*tensors: Tensor | None) -> bool:
@@ -78,6 +87,15 @@ def needs_grad(*tensors: Tensor | None) -> bool:
 def nan_or_zero(values: Tensor) -> Tensor:
     """NaN where ``values`` is NaN, else 0. Adding it carries a NaN through a choice or a comparison."""
     return values.detach().clamp(0, 0)
+
+
+def prefix_sums(values: Tensor) -> Tensor:
+    """``cumsum`` over the last axis, which deterministic mode refuses for floats on CUDA before torch 2.6."""
+    shift = 1
+    while shift < values.shape[-1]:
+        values = values + torch.nn.functional.pad(values[..., :-shift], (shift, 0))
+        shift *= 2
+    return values
 
 
 def root(squares: Tensor, many_zeros: bool = False) -> Tensor:

@@ -1,5 +1,7 @@
 """The ``trajmetrics`` command."""
 
+from __future__ import annotations
+
 import argparse
 import sys
 import warnings

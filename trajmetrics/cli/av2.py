@@ -1,5 +1,7 @@
 """Reading an Argoverse 2 submission, and the scenarios that it predicts."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -50,7 +52,7 @@ def read_submission(
     files: Sequence[Path], folder: Path, metric: TrajectoryMetric, allow_missing: bool
 ) -> Iterator[Shard]:
     """The focal tracks, or for the multi-world benchmark all scored tracks, in the order of their ids."""
-    if not isinstance(metric, Argoverse | ArgoverseMultiWorld) or metric.columns.subsets:
+    if not isinstance(metric, (Argoverse, ArgoverseMultiWorld)) or metric.columns.subsets:
         raise ValueError(f"{files[0]}: a submission is scored as argoverse or argoverse-multiworld, without subsets")
     scenarios, sources = scenario_files(folder), _sources(files)
     least_category = FOCAL if isinstance(metric, Argoverse) else SCORED
@@ -72,7 +74,7 @@ def read_submission(
         for start in range(0, len(shared), SCENARIOS_AT_ONCE):
             ids, tracks = shared[start : start + SCENARIOS_AT_ONCE], []
             logs = pool.map(lambda name: _read_scenario(scenarios[name], least_category), ids)
-            for name, (futures, logged) in zip(ids, logs, strict=True):
+            for name, (futures, logged) in zip(ids, logs):
                 predicted = sources[name].rows[name]
                 for problem, found in {
                     "scored tracks without a prediction": futures.keys() - predicted.keys(),
@@ -139,7 +141,7 @@ def _read_scenario(file: Path, least_category: int) -> tuple[dict[str, np.ndarra
         names, track = np.unique(track_ids.take(rows).to_pylist(), return_inverse=True)
         futures = np.full((len(names), FUTURE_STEPS, 2), np.nan)
         futures[track, step[rows] - HISTORY_STEPS] = np.stack([x[rows], y[rows]], -1)
-        return dict(zip(names.tolist(), futures, strict=True)), set(track_ids.unique().to_pylist())
+        return dict(zip(names.tolist(), futures)), set(track_ids.unique().to_pylist())
 
 
 def _read_columns(file: Path, names: Sequence[str]) -> Any:

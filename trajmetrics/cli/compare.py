@@ -1,5 +1,7 @@
 """Compare two runs on the same samples: each key's difference B - A, with a paired bootstrap interval."""
 
+from __future__ import annotations
+
 import argparse
 from pathlib import Path
 
@@ -28,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
             raise ValueError("there is no sample to score")
     if args.json:
         ends = ("_a", "_b", "", "_low", "_high")
-        print(as_json({key + end: v for key, row in differences.items() for end, v in zip(ends, row, strict=True)}))
+        print(as_json({key + end: v for key, row in differences.items() for end, v in zip(ends, row)}))
         return
     rows = [["key", "A", "B", "B - A", f"{100 * args.confidence:g}% interval", ""]]
     for key, (mean_a, mean_b, difference, low, high) in differences.items():

@@ -1,5 +1,7 @@
 """Score two baselines on simulated junction scenes."""
 
+from __future__ import annotations
+
 import argparse
 import tempfile
 from pathlib import Path
@@ -8,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from trajmetrics import DisplacementMetrics
-from trajmetrics._core.options import check_count
+from trajmetrics._core.inputs.options import check_count
 from trajmetrics.baselines import constant_velocity
 from trajmetrics.cli.table import by_horizon
 from trajmetrics.distributed import EvalSampler

@@ -1,5 +1,7 @@
 """The options that ``score`` and ``compare`` share, and the metric that they describe."""
 
+from __future__ import annotations
+
 import argparse
 import re
 from itertools import takewhile

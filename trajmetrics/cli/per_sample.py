@@ -1,5 +1,7 @@
 """Each sample's values as CSV."""
 
+from __future__ import annotations
+
 import csv
 import re
 from collections.abc import Iterator, Sequence
@@ -39,7 +41,7 @@ class PerSample:
     def add(self, shard: Shard, blocks: Sequence[Scores]) -> None:
         shape = tuple(blocks[0].input_shape)
         axes = [*_AXES, *(f"axis_{axis}" for axis in range(len(_AXES), len(shape)))]
-        labels = {"file": np.array(str(shard.path), dtype=object)} | dict(zip(axes, np.indices(shape), strict=False))
+        labels = {"file": np.array(str(shard.path), dtype=object)} | dict(zip(axes, np.indices(shape)))
         for name, ids in shard.ids.items():
             if ids.shape != shape[: ids.ndim]:
                 raise ValueError(f"{name} is {ids.shape}, but ids need the batch axes {shape}, or the first of them")
@@ -47,7 +49,7 @@ class PerSample:
         values: dict[str, np.ma.MaskedArray] = {}
         for block in blocks:
             table, exists = (tensor.cpu().numpy().T for tensor in by_input_row(block))
-            values |= dict(zip(block.keys, np.ma.array(table, mask=~exists), strict=True))
+            values |= dict(zip(block.keys, np.ma.array(table, mask=~exists)))
         self.shards.append(({name: np.broadcast_to(label, shape) for name, label in labels.items()}, values))
 
     def write(self, path: Path) -> None:
@@ -59,7 +61,7 @@ class PerSample:
                 blank = [""] * labels["file"].size
                 texts = [map(as_text, labels[name].flat) if name in labels else blank for name in names]
                 numbers = [_numbers(values[key]) if key in values else blank for key in keys]
-                writer.writerows(zip(*texts, *numbers, strict=True))
+                writer.writerows(zip(*texts, *numbers))
 
 
 def as_text(value: object) -> str:

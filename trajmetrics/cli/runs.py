@@ -1,5 +1,7 @@
 """From the paths on the command line to a run's shards."""
 
+from __future__ import annotations
+
 import argparse
 import re
 import warnings

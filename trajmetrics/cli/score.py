@@ -1,5 +1,7 @@
 """Score saved predictions."""
 
+from __future__ import annotations
+
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +9,7 @@ from typing import Any
 
 import torch
 
-from trajmetrics._core.scores import as_blocks
+from trajmetrics._core.tally.scores import as_blocks
 from trajmetrics.cli import options, runs
 from trajmetrics.cli.per_sample import PerSample, by_input_row
 from trajmetrics.cli.shards import Shard, naming

@@ -1,5 +1,7 @@
 """Reading a run's ``.npz`` and ``.pt`` files, one at a time, without running code from them."""
 
+from __future__ import annotations
+
 import dataclasses
 import difflib
 import inspect

@@ -1,10 +1,12 @@
 """Results as plain-text tables, and as JSON."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Mapping, Sequence
 
-from trajmetrics._core.keys import split_horizon
+from trajmetrics._core.tally.keys import split_horizon
 
 
 def by_horizon(values: Mapping[str, float]) -> str:
@@ -27,7 +29,7 @@ def as_json(values: Mapping[str, float]) -> str:
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """The first column to the left and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join(
         "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
     )

@@ -1,25 +1,27 @@
 """Displacement errors plus a penalty for the low probability of the best mode."""
 
+from __future__ import annotations
+
 from functools import partial
 
 from torch import Tensor
 
-from trajmetrics._core.errors import Kind, ModeErrors
-from trajmetrics._core.inputs import Forecast, check_forecast
-from trajmetrics._core.options import Counts
-from trajmetrics._core.probabilities import brier_penalty, mark_bad_probabilities, probabilities, with_scores
-from trajmetrics._core.rules import Rule, RuleSet
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.forecast.mode_errors import Kind, ModeErrors
+from trajmetrics._core.forecast.rules import Rule, RuleSet
+from trajmetrics._core.inputs.forecast import Forecast, check_forecast
+from trajmetrics._core.inputs.options import Counts
+from trajmetrics._core.inputs.probabilities import brier_penalty, mark_bad_probabilities, probabilities, with_scores
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import Array
 
 
 def compute_brier_minfde(
     pred_xyz: Array,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
     k: Counts = None,
     renormalise: bool = False,
     only_xy: bool = True,
@@ -41,10 +43,10 @@ def compute_brier_minfde(
 def compute_brier_minade(
     pred_xyz: Array,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
     k: Counts = None,
     renormalise: bool = False,
     only_xy: bool = True,

@@ -1,14 +1,17 @@
 """Collisions of a planned path with logged obstacles."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
-from trajmetrics._core.boxes import boxes_meet
-from trajmetrics._core.distances import squared_distances
-from trajmetrics._core.inputs import check_positions, check_shape, check_truth
-from trajmetrics._core.options import check_positive
+from trajmetrics._core.float64 import needs_float64
+from trajmetrics._core.forecast.distances import squared_distances
+from trajmetrics._core.geometry.boxes import boxes_meet
+from trajmetrics._core.inputs.arrays import check_positions, check_shape, check_truth
+from trajmetrics._core.inputs.options import check_positive
+from trajmetrics._core.inputs.plans import Plans, check_plans, check_size, footprints
 from trajmetrics._core.pieces import in_blocks, piece_size
-from trajmetrics._core.plans import Plans, check_plans, check_size, footprints
 from trajmetrics._core.tensors import Array, as_tensor
 
 RADIUS = 1.5
@@ -19,8 +22,8 @@ def has_collision(
     obstacles: Array,
     radius: float = RADIUS,
     *,
-    obstacle_mask: "Array | None" = None,
-    valid_mask: "Array | None" = None,
+    obstacle_mask: Array | None = None,
+    valid_mask: Array | None = None,
 ) -> Tensor:
     """Whether the path comes nearer than ``radius`` metres to an obstacle's centre at the same step.
 
@@ -41,14 +44,15 @@ def has_collision(
     return collisions(*inputs, None, check_positive("radius", radius, or_zero=True)) != 0
 
 
+@needs_float64
 def has_box_collision(
     path: Array,
     obstacles: Array,
     size: tuple[float, float],
     margin: float = 0.0,
     *,
-    obstacle_mask: "Array | None" = None,
-    valid_mask: "Array | None" = None,
+    obstacle_mask: Array | None = None,
+    valid_mask: Array | None = None,
 ) -> Tensor:
     """As :func:`has_collision`, for oriented boxes that overlap or touch.
 
@@ -66,11 +70,12 @@ def has_box_collision(
 
 
 def check_obstacles(
-    path: Array, obstacles: Array, obstacle_mask: "Array | None", valid_mask: "Array | None", as_boxes: bool
+    path: Array, obstacles: Array, obstacle_mask: Array | None, valid_mask: Array | None, as_boxes: bool
 ) -> tuple[Plans, Tensor, Tensor | None]:
     """The plans, the obstacles ``[S, T, M, D]`` and where they are present."""
     path = check_positions(path, "path")
     obstacles = check_truth(obstacles, "obstacles", path).detach()
+    path = path.to(obstacles.device)
     plans = check_plans(path, obstacles, "obstacles", valid_mask, with_heading=as_boxes)
     channels, layout = (5, "x, y, heading, length, width") if as_boxes else (2, "x, y")
     if obstacles.shape[-3] != path.shape[-2] or (obstacles.shape[-1] != 5 if as_boxes else obstacles.shape[-1] < 2):
@@ -80,7 +85,7 @@ def check_obstacles(
         )
     shape, present = (len(plans.paths), *obstacles.shape[-3:-1]), None
     if obstacle_mask is not None:
-        present = as_tensor(obstacle_mask, "obstacle_mask", path.device)
+        present = as_tensor(obstacle_mask, "obstacle_mask", path)
         if present.shape == obstacles.shape[:-3] + shape[2:]:
             present = present.unsqueeze(-2).expand(obstacles.shape[:-1])
         present = (

@@ -1,15 +1,18 @@
 """Alpamayo's corner distance."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.groups import mean_and_std, mean_over_groups
-from trajmetrics._core.inputs import check_forecast, check_positions, check_shape
-from trajmetrics._core.options import check_positive
+from trajmetrics._core.forecast.groups import mean_and_std, mean_over_groups
+from trajmetrics._core.inputs.arrays import check_positions, check_shape
+from trajmetrics._core.inputs.forecast import check_forecast
+from trajmetrics._core.inputs.options import check_positive
 from trajmetrics._core.pieces import in_pieces
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import Array, root, widen
 
 KEYS = ("corner_distance", "corner_distance_std")
@@ -23,7 +26,7 @@ def compute_grouped_corner_distance(
     dims: Any,
     disable_summary: bool = False,
     *,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
 ) -> dict[str, Tensor]:
     """``corner_distance``: the 3-D distance between like corners of the predicted and the recorded box.
 
@@ -51,16 +54,18 @@ def corner_scores(
     gt_rot: Array,
     dims: tuple[float, ...],
     disable_summary: bool,
-    valid_mask: "Array | None",
+    valid_mask: Array | None,
 ) -> Scores:
     pred_xyz = check_positions(pred_xyz, "pred_xyz")
-    gt_xyz = check_positions(gt_xyz, "gt_xyz", pred_xyz.device)
+    gt_xyz = check_positions(gt_xyz, "gt_xyz")
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, only_xy=False)
     if forecast.channels != 3:
         raise ValueError(f"A corner distance needs x, y and z, got pred_xyz {tuple(pred_xyz.shape)}.")
     rule = "one 3 x 3 rotation for each position"
-    pred_rot = check_shape(pred_rot, "pred_rot", (*pred_xyz.shape, 3), rule, pred_xyz).view(*forecast.pred.shape, 3)
-    gt_rot = check_shape(gt_rot, "gt_rot", (*gt_xyz.shape, 3), rule, pred_xyz).view(*forecast.gt.shape, 3)
+    pred_rot = check_shape(pred_rot, "pred_rot", (*pred_xyz.shape, 3), rule, forecast.pred).view(
+        *forecast.pred.shape, 3
+    )
+    gt_rot = check_shape(gt_rot, "gt_rot", (*gt_xyz.shape, 3), rule, forecast.pred).view(*forecast.gt.shape, 3)
 
     def measure(pred: Tensor, gt: Tensor, mask: Tensor | None, pred_rot: Tensor, gt_rot: Tensor) -> tuple[Tensor]:
         # Channels first: [3, ..., K, T] for the centre, and for each of the box's three axes.
@@ -72,7 +77,7 @@ def corner_scores(
         if observed is not None:
             offsets, axes = offsets.where(observed, 0), axes.where(observed, 0)
         corners = [offsets]
-        for axis, side in zip(axes, dims, strict=True):
+        for axis, side in zip(axes, dims):
             half = axis * (side / 2)
             corners = [moved for corner in corners for moved in (corner + half, corner - half)]
         nearest = [(x + y + z).amin(-2) for x, y, z in (corner.square() for corner in corners)]

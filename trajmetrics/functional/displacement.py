@@ -1,17 +1,20 @@
 """Average and final displacement errors."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.errors import Kind, ModeErrors, work_size
-from trajmetrics._core.groups import mean_and_std
-from trajmetrics._core.inputs import Forecast, check_forecast, check_positions
-from trajmetrics._core.options import DEFAULT_HORIZONS, Counts, Select, check_count, check_select
+from trajmetrics._core.forecast.groups import mean_and_std
+from trajmetrics._core.forecast.mode_errors import Kind, ModeErrors, work_size
+from trajmetrics._core.forecast.rules import Rule, RuleSet
+from trajmetrics._core.inputs.arrays import check_coordinates
+from trajmetrics._core.inputs.forecast import Forecast, check_forecast
+from trajmetrics._core.inputs.options import DEFAULT_HORIZONS, Counts, Select, check_count, check_select
 from trajmetrics._core.pieces import in_pieces
-from trajmetrics._core.rules import Rule, RuleSet
 from trajmetrics._core.tensors import Array, as_tensor, widen
 
 
@@ -21,7 +24,7 @@ def compute_ade(
     timestep_horizon: int | None = None,
     only_xy: bool = True,
     *,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
 ) -> Tensor:
     """Each mode's mean distance to the truth over the observed steps.
 
@@ -48,7 +51,7 @@ def compute_fde(
     timestep_horizon: int | None = None,
     only_xy: bool = True,
     *,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
 ) -> Tensor:
     """Each mode's distance to the truth at the last observed step, or at step ``timestep_horizon``.
 
@@ -69,9 +72,9 @@ def compute_minade(
     only_xy: bool = True,
     time_step: float = 0.1,
     *,
-    valid_mask: "Array | None" = None,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
+    valid_mask: Array | None = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
     k: Counts = None,
     select: Select | None = None,
 ) -> dict[str, Tensor]:
@@ -106,9 +109,9 @@ def compute_minfde(
     only_xy: bool = True,
     time_step: float = 0.1,
     *,
-    valid_mask: "Array | None" = None,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
+    valid_mask: Array | None = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
     k: Counts = None,
     select: Select | None = None,
 ) -> dict[str, Tensor]:
@@ -151,9 +154,9 @@ def _best(kind: Kind, select: Select, errors: ModeErrors, k: int | None) -> Tens
 
 
 def _per_mode(
-    kind: Kind, pred_xyz: Array, gt_xyz: Array, horizon: int | None, only_xy: bool, valid_mask: "Array | None"
+    kind: Kind, pred_xyz: Array, gt_xyz: Array, horizon: int | None, only_xy: bool, valid_mask: Array | None
 ) -> Tensor:
-    pred_xyz = check_positions(pred_xyz, "pred_xyz")
+    pred_xyz = check_coordinates(pred_xyz, "pred_xyz")
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, only_xy=only_xy)
     if horizon is not None:
         horizon = check_count("timestep_horizon", horizon)

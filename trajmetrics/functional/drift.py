@@ -1,8 +1,10 @@
 """Why a small open-loop error does not bound the closed-loop one."""
 
+from __future__ import annotations
+
 import math
 
-from trajmetrics._core.options import check_count, check_positive
+from trajmetrics._core.inputs.options import check_count, check_positive
 
 
 def open_vs_closed_loop(bias: float, steps: int = 40, speed: float = 10.0, dt: float = 0.1) -> tuple[float, float]:

@@ -1,26 +1,31 @@
 """Metrics of whole scenes, in which mode k of every agent makes up world k."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
-from trajmetrics._core.encounters import collided
-from trajmetrics._core.errors import Kind
-from trajmetrics._core.inputs import Forecast, check_forecast, check_scene_index
-from trajmetrics._core.keys import key_name
-from trajmetrics._core.options import Counts, check_ks, check_positive
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.float64 import needs_float64
+from trajmetrics._core.forecast.encounters import collided
+from trajmetrics._core.forecast.mode_errors import Kind
+from trajmetrics._core.forecast.worlds import Worlds
+from trajmetrics._core.inputs.arrays import check_scene_index
+from trajmetrics._core.inputs.forecast import Forecast, check_forecast
+from trajmetrics._core.inputs.options import Counts, check_ks, check_positive
+from trajmetrics._core.tally.keys import key_name
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import Array
-from trajmetrics._core.worlds import Worlds
 
 
+@needs_float64
 def compute_joint_minade(
     pred_xyz: Array,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
-    scene_index: "Array | None" = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
+    scene_index: Array | None = None,
     k: Counts = None,
     only_xy: bool = True,
 ) -> dict[str, Tensor]:
@@ -35,14 +40,15 @@ def compute_joint_minade(
     return _per_scene("ade", check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy), scene_index, k)
 
 
+@needs_float64
 def compute_joint_minfde(
     pred_xyz: Array,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
-    scene_index: "Array | None" = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
+    scene_index: Array | None = None,
     k: Counts = None,
     only_xy: bool = True,
 ) -> dict[str, Tensor]:
@@ -50,14 +56,15 @@ def compute_joint_minfde(
     return _per_scene("fde", check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy), scene_index, k)
 
 
+@needs_float64
 def compute_agent_collision_rate(
     pred_xyz: Array,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
-    scene_index: "Array | None" = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
+    scene_index: Array | None = None,
     k: Counts = None,
     threshold: float = 1.0,
     between_steps: bool = False,
@@ -99,7 +106,7 @@ def agent_collisions(
     return worlds.per_agent(keys, rates)._replace(faults=worlds.faults)
 
 
-def _per_scene(kind: Kind, forecast: Forecast, scene_index: "Array | None", k: Counts) -> dict[str, Tensor]:
+def _per_scene(kind: Kind, forecast: Forecast, scene_index: Array | None, k: Counts) -> dict[str, Tensor]:
     scenes = check_scene_index(scene_index, forecast.batch_shape, forecast.pred)
     values = joint_minimum(kind, forecast, scenes, check_ks(k)).as_dict()
     if scenes is None:

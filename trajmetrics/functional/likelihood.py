@@ -1,17 +1,19 @@
 """Negative log-likelihoods of the truth."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.distances import squared_distances
-from trajmetrics._core.groups import mean_over_groups
-from trajmetrics._core.inputs import Forecast, check_forecast
+from trajmetrics._core.forecast.distances import squared_distances
+from trajmetrics._core.forecast.groups import mean_over_groups
+from trajmetrics._core.inputs.forecast import Forecast, check_forecast
+from trajmetrics._core.inputs.probabilities import mark_bad_probabilities, with_scores
 from trajmetrics._core.pieces import in_pieces
-from trajmetrics._core.probabilities import mark_bad_probabilities, with_scores
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import Array, needs_grad
 
 LOWEST_LOG_DENSITY = -20.0
@@ -21,10 +23,10 @@ SINGULAR = "a step whose samples coincide or lie on one line, where no kernel de
 def compute_mixture_nll(
     pred_xyz: Array,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
 ) -> Tensor:
     """Lyft Level 5's score, ``-log sum_k p_k exp(-sum_t d_kt**2 / 2)``: unit variance, and no ``2 pi`` term.
 
@@ -34,7 +36,7 @@ def compute_mixture_nll(
     return mixture_nll(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits)).as_dict()["mixture_nll"]
 
 
-def compute_kde_nll(pred_xyz: Array, gt_xyz: Array, valid_mask: "Array | None" = None) -> Tensor:
+def compute_kde_nll(pred_xyz: Array, gt_xyz: Array, valid_mask: Array | None = None) -> Tensor:
     """Trajectron++'s score: the negative log-density under a Gaussian kernel density of the K samples.
 
     The density is fitted at each step with Scott's rule, its log is held above -20, and observed steps are averaged.

@@ -1,26 +1,28 @@
 """Miss rate."""
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from torch import Tensor
 
-from trajmetrics._core.errors import Kind, ModeErrors
-from trajmetrics._core.inputs import check_forecast
-from trajmetrics._core.options import Counts, check_choice, check_positive
-from trajmetrics._core.rules import Rule, RuleSet
+from trajmetrics._core.forecast.mode_errors import Kind, ModeErrors
+from trajmetrics._core.forecast.rules import Rule, RuleSet
+from trajmetrics._core.inputs.forecast import check_forecast
+from trajmetrics._core.inputs.options import Counts, check_choice, check_positive
 from trajmetrics._core.tensors import Array, nan_or_zero
 
-MissAt: TypeAlias = Literal["endpoint", "worst"]
+MissAt = Literal["endpoint", "worst"]
 
 
 def compute_miss_rate(
     pred_xyz: Array,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
     k: Counts = None,
     threshold: float = 2.0,
     at: MissAt = "endpoint",

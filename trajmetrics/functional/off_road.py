@@ -1,23 +1,27 @@
 """Leaving the drivable area."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
-from trajmetrics._core.boxes import Boxes
-from trajmetrics._core.inputs import check_indices, check_positions, check_truth
+from trajmetrics._core.float64 import needs_float64
+from trajmetrics._core.geometry.boxes import Boxes
+from trajmetrics._core.geometry.polygons import points_in_polygons
+from trajmetrics._core.inputs.arrays import check_indices, check_positions, check_truth
+from trajmetrics._core.inputs.plans import Plans, check_plans, check_size, footprints
 from trajmetrics._core.pieces import in_blocks, piece_size
-from trajmetrics._core.plans import Plans, check_plans, check_size, footprints
-from trajmetrics._core.polygons import points_in_polygons
 from trajmetrics._core.tensors import Array
 
 
+@needs_float64
 def is_off_road(
     path: Array,
     polygons: Array,
     size: tuple[float, float] | None = None,
     *,
-    polygon_len: "Array | None" = None,
-    valid_mask: "Array | None" = None,
+    polygon_len: Array | None = None,
+    valid_mask: Array | None = None,
 ) -> Tensor:
     """Whether, at some step, the path lies in none of the drivable polygons. Their boundaries are drivable.
 
@@ -36,7 +40,7 @@ def is_off_road(
 
 
 def check_map(
-    path: Array, polygons: Array, polygon_len: "Array | None", valid_mask: "Array | None", with_heading: bool
+    path: Array, polygons: Array, polygon_len: Array | None, valid_mask: Array | None, with_heading: bool
 ) -> tuple[Plans, Tensor, Tensor]:
     """The plans, the rings ``[S, P, V, 2]`` and their lengths."""
     path = check_positions(path, "path")

@@ -1,12 +1,14 @@
 """The PDM score's formula, from its five parts."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.options import check_positive
+from trajmetrics._core.inputs.options import check_positive
 from trajmetrics._core.tensors import as_tensor, widen
 
 PARTS = ("no_collision", "drivable", "progress", "time_to_collision", "comfort")
@@ -31,7 +33,7 @@ def pdm_score(
         0.75
     """
     parts: Any = (no_collision, drivable, progress, time_to_collision, comfort)
-    if all(isinstance(part, int | float) for part in parts):
+    if all(isinstance(part, (int, float)) for part in parts):
         outside = [part < 0 or part > 1 for part in parts]
     else:
         parts = stack_parts(parts)
@@ -61,10 +63,10 @@ def check_weights(weights: Sequence[float]) -> tuple[float, ...]:
 
 def stack_parts(parts: Sequence[Any]) -> Tensor:
     """``[5, ...]``. A single number stands for every sample."""
-    device = next((part.device for part in parts if isinstance(part, Tensor)), None)
+    like = min((part for part in parts if isinstance(part, Tensor)), key=lambda part: part.is_cpu, default=None)
     tensors = [
-        part if isinstance(part, int | float) else widen(as_tensor(part, name, device))
-        for name, part in zip(PARTS, parts, strict=True)
+        part if isinstance(part, (int, float)) else widen(as_tensor(part, name, like))
+        for name, part in zip(PARTS, parts)
     ]
     arrays = [part for part in tensors if isinstance(part, Tensor)] or [torch.zeros(())]
     if len({part.shape for part in arrays if part.ndim}) > 1:

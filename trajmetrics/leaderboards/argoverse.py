@@ -1,15 +1,18 @@
 """Argoverse 1 and 2 motion forecasting."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.encounters import collided
-from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.keys import key_name
-from trajmetrics._core.options import Counts, check_ks, check_positive
-from trajmetrics._core.probabilities import (
+from trajmetrics._core.forecast.encounters import collided
+from trajmetrics._core.forecast.rules import RuleSet
+from trajmetrics._core.forecast.worlds import SCENE_FAULTS, Worlds
+from trajmetrics._core.inputs.forecast import Forecast
+from trajmetrics._core.inputs.options import Counts, check_ks, check_positive
+from trajmetrics._core.inputs.probabilities import (
     BAD_PROBS,
     bad_probabilities,
     brier_penalty,
@@ -17,10 +20,9 @@ from trajmetrics._core.probabilities import (
     probabilities,
     with_scores,
 )
-from trajmetrics._core.rules import RuleSet
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.tally.keys import key_name
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import nan_or_zero
-from trajmetrics._core.worlds import SCENE_FAULTS, Worlds
 from trajmetrics.functional.brier import brier
 from trajmetrics.functional.displacement import best_mode
 from trajmetrics.functional.miss import beyond, missed
@@ -82,7 +84,7 @@ class ArgoverseMultiWorld(ForecastMetric):
         forecast = with_scores(forecast, "ArgoverseMultiWorld")
         worlds = Worlds(forecast, scene_index, ("ade", "fde"), ranked=True)
         assert worlds.order is not None
-        fde, best = (torch.cat(parts, -1) for parts in zip(*(worlds.best("fde", k) for k in self.ks), strict=True))
+        fde, best = (torch.cat(parts, -1) for parts in zip(*(worlds.best("fde", k) for k in self.ks)))
         mean_ade = worlds.means["ade"]
         ade = mean_ade.gather(-1, best) + nan_or_zero(
             fde + torch.stack([mean_ade[..., :k].sum(-1) for k in self.ks], -1)

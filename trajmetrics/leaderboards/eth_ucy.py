@@ -1,14 +1,16 @@
 """Best-of-K on ETH/UCY, in the three definitions that papers use."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from torch import Tensor
 
-from trajmetrics._core.errors import Kind
-from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.rules import RuleSet
-from trajmetrics._core.scores import Scores
-from trajmetrics._core.worlds import SCENE_FAULTS, Worlds
+from trajmetrics._core.forecast.mode_errors import Kind
+from trajmetrics._core.forecast.rules import RuleSet
+from trajmetrics._core.forecast.worlds import SCENE_FAULTS, Worlds
+from trajmetrics._core.inputs.forecast import Forecast
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics.functional.displacement import best_mode
 from trajmetrics.metrics.forecast import ForecastMetric
 

@@ -1,14 +1,16 @@
 """The nuScenes prediction challenge."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from torch import Tensor
 
-from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.options import Counts
-from trajmetrics._core.probabilities import with_scores
-from trajmetrics._core.rules import RuleSet
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.forecast.rules import RuleSet
+from trajmetrics._core.inputs.forecast import Forecast
+from trajmetrics._core.inputs.options import Counts
+from trajmetrics._core.inputs.probabilities import with_scores
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics.functional.displacement import best_mode
 from trajmetrics.functional.miss import missed
 from trajmetrics.metrics.forecast import RuleMetric

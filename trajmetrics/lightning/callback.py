@@ -1,5 +1,7 @@
 """Resetting and logging the metrics of a LightningModule."""
 
+from __future__ import annotations
+
 import importlib
 import importlib.util
 import inspect
@@ -11,7 +13,6 @@ from typing import Any, NamedTuple
 import torch
 from torchmetrics import Metric, MetricCollection
 
-from trajmetrics._core.tensors import widest_float
 from trajmetrics.lightning.repeats import RepeatFilter
 from trajmetrics.metrics.base import TrajectoryMetric
 
@@ -191,7 +192,7 @@ def _claim(owners: dict[str, str], name: str, owner: str) -> None:
 def _log_value(module: Any, name: str, value: torch.Tensor, to_loggers: bool, prog_bar: bool) -> None:
     module.log(
         name,
-        value if value.is_floating_point() else value.to(widest_float(value)),
+        value if value.is_floating_point() else value.to(torch.float32 if value.is_mps else torch.float64),
         logger=None if to_loggers else False,
         prog_bar=prog_bar,
         add_dataloader_idx=False,

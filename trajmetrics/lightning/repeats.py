@@ -3,6 +3,8 @@
 The sampler deals items out in turn and pads at the end, so the repeats are the last items of a rank.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -78,7 +80,7 @@ class RepeatFilter:
             return args, kwargs
 
         def trimmed(value: Any) -> Any:
-            if isinstance(value, list | tuple):
+            if isinstance(value, (list, tuple)):
                 value = as_tensor(value, "each argument of update")
             return value[keep] if _has_rows(value) else value
 

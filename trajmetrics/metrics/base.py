@@ -1,5 +1,7 @@
 """The accumulating base class. Every use of a private torchmetrics name is in this file."""
 
+from __future__ import annotations
+
 import functools
 import hashlib
 import warnings
@@ -11,13 +13,15 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from trajmetrics._core.columns import Columns
-from trajmetrics._core.scores import Scores, as_blocks
-from trajmetrics._core.subsets import check_subset_names
-from trajmetrics._core.tensors import Array
+from trajmetrics._core.tally.columns import Columns
+from trajmetrics._core.tally.scores import Scores, as_blocks
+from trajmetrics._core.tally.subsets import check_subset_names
+from trajmetrics._core.tensors import Array, is_compiling
 from trajmetrics.metrics import curves
 
 STATE_PREFIX = "tally_"
+# If gloo's thread is the last to hold a tensor, torch 2.0 can deadlock in destroy_process_group.
+_last_sent: list[Tensor] = []
 
 
 class MetricWarning(UserWarning):
@@ -79,14 +83,14 @@ class TrajectoryMetric(Metric):
         """Check one batch and return its per-sample values. It takes what ``update`` takes, except ``subset``."""
         raise NotImplementedError(f"{type(self).__name__} must implement measure().")
 
-    def update(self, *args: Any, subset: "Array | None" = None, **kwargs: Any) -> None:
+    def update(self, *args: Any, subset: Array | None = None, **kwargs: Any) -> None:
         """Add a batch. The arguments are those of :meth:`measure`, and ``subset``."""
         if self.input_filter is not None:
             args, kwargs = self.input_filter(args, {**kwargs, "subset": subset})
             subset = kwargs.pop("subset")
         self.accumulate(self.measure(*args, **kwargs), subset)
 
-    def accumulate(self, scores: Scores | Sequence[Scores], subset: "Array | None" = None) -> None:
+    def accumulate(self, scores: Scores | Sequence[Scores], subset: Array | None = None) -> None:
         """The second half of ``update``: add what :meth:`measure` returned."""
         blocks = as_blocks(scores)
         table, device = self._table, blocks[0].values.device
@@ -130,7 +134,7 @@ class TrajectoryMetric(Metric):
         curves.draw(ax, val, type(self).__name__)
         return ax.figure, ax
 
-    def merge_state(self, incoming_state: "dict[str, Any] | Metric") -> None:
+    def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the samples of another metric of the same class and options."""
         if isinstance(incoming_state, TrajectoryMetric) and incoming_state.state_name != self.state_name:
             raise ValueError(f"Cannot merge the state of {incoming_state!r} into {self!r}: their options differ.")
@@ -175,10 +179,10 @@ class TrajectoryMetric(Metric):
 
         return wrapper
 
-    def _apply(self, fn: Callable, *args: Any, **kwargs: Any) -> "TrajectoryMetric":
+    def _apply(self, fn: Callable, *args: Any, **kwargs: Any) -> TrajectoryMetric:
         """Follow a parent to its device, but never to its dtype."""
         torch.nn.Module._apply(self, fn)
-        self._move_state(fn(torch.zeros(1, device=self.device)).device)
+        self._move_state(fn(torch.zeros(1, device=self._table.device)).device)
         return self
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
@@ -189,7 +193,7 @@ class TrajectoryMetric(Metric):
         def moved(state: Any) -> Any:
             if isinstance(state, list):
                 return [moved(part) for part in state]
-            return torch.zeros_like(state, device=device) if state.is_meta else state.to(device)
+            return torch.zeros(state.shape, dtype=state.dtype, device=device) if state.is_meta else state.to(device)
 
         for name, default in self._defaults.items():
             self._defaults[name] = moved(default)
@@ -204,14 +208,15 @@ class TrajectoryMetric(Metric):
 
 def _uncompiled(function: Callable, *args: Any, **kwargs: Any) -> Any:
     """Stay out of a caller's graph, which the update counter would recompile on every batch."""
-    if torch.compiler.is_compiling():  # as a decorator, `disable` would add a second to the import
-        return torch.compiler.disable(function)(*args, **kwargs)
+    if is_compiling():  # as a decorator, `disable` would add a second to the import
+        return torch._dynamo.disable(function)(*args, **kwargs)
     return function(*args, **kwargs)
 
 
 def _sum_over_ranks(state: Tensor, group: Any = None) -> list[Tensor]:
     if state.is_floating_point():  # kept scores, which cannot be summed
-        return gather_all_tensors(state, group)
+        return [part[1:] for part in gather_all_tensors(torch.nn.functional.pad(state, (1, 0)), group)]
     total = state.clone()
     torch.distributed.all_reduce(total, group=group)
+    _last_sent[:] = [total]
     return [total]

@@ -1,15 +1,17 @@
 """BrierMinADE and BrierMinFDE."""
 
+from __future__ import annotations
+
 from typing import Any, ClassVar
 
 from torch import Tensor
 
-from trajmetrics._core.errors import Kind
-from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.options import Counts
-from trajmetrics._core.probabilities import BAD_PROBS
-from trajmetrics._core.rules import RuleSet
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.forecast.mode_errors import Kind
+from trajmetrics._core.forecast.rules import RuleSet
+from trajmetrics._core.inputs.forecast import Forecast
+from trajmetrics._core.inputs.options import Counts
+from trajmetrics._core.inputs.probabilities import BAD_PROBS
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics.functional.brier import brier, brier_scores
 from trajmetrics.metrics.forecast import RuleMetric
 

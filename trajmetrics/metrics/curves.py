@@ -1,10 +1,12 @@
 """What ``metric.plot()`` draws. It is handed its axes, so it imports no matplotlib."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trajmetrics._core.keys import is_statistic, split_horizon
+from trajmetrics._core.tally.keys import is_statistic, split_horizon
 
 Values = Mapping[str, Any]
 

@@ -1,10 +1,12 @@
 """ADE, FDE, MinADE and MinFDE."""
 
+from __future__ import annotations
+
 from typing import Any, ClassVar
 
-from trajmetrics._core.errors import Kind
-from trajmetrics._core.options import DEFAULT_HORIZONS, Counts, Select, check_select
-from trajmetrics._core.rules import RuleSet
+from trajmetrics._core.forecast.mode_errors import Kind
+from trajmetrics._core.forecast.rules import RuleSet
+from trajmetrics._core.inputs.options import DEFAULT_HORIZONS, Counts, Select, check_select
 from trajmetrics.functional.displacement import average_mode, best_mode
 from trajmetrics.metrics.forecast import RuleMetric
 

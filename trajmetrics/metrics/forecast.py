@@ -1,13 +1,16 @@
 """The ``update`` signature that all forecasting metrics share."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
-from trajmetrics._core.inputs import Forecast, check_forecast, check_scene_index
-from trajmetrics._core.rules import RuleSet
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.forecast.rules import RuleSet
+from trajmetrics._core.inputs.arrays import check_scene_index
+from trajmetrics._core.inputs.forecast import Forecast, check_forecast
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import Array
 from trajmetrics.metrics.base import TrajectoryMetric
 
@@ -23,12 +26,12 @@ class ForecastMetric(TrajectoryMetric):
         self,
         pred_xyz: Array,
         gt_xyz: Array,
-        valid_mask: "Array | None" = None,
+        valid_mask: Array | None = None,
         *,
-        probs: "Array | None" = None,
-        logits: "Array | None" = None,
-        scene_index: "Array | None" = None,
-        subset: "Array | None" = None,
+        probs: Array | None = None,
+        logits: Array | None = None,
+        scene_index: Array | None = None,
+        subset: Array | None = None,
         **unknown: Any,  # without this, MetricCollection would drop a misspelt keyword in silence
     ) -> None:
         """Add a batch: ``pred_xyz`` ``[*batch, (N), (K), T, D]`` against ``gt_xyz`` ``[*batch, T, D]``.
@@ -47,11 +50,11 @@ class ForecastMetric(TrajectoryMetric):
         self,
         pred_xyz: Array,
         gt_xyz: Array,
-        valid_mask: "Array | None" = None,
+        valid_mask: Array | None = None,
         *,
-        probs: "Array | None" = None,
-        logits: "Array | None" = None,
-        scene_index: "Array | None" = None,
+        probs: Array | None = None,
+        logits: Array | None = None,
+        scene_index: Array | None = None,
     ) -> Scores | Sequence[Scores]:
         forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, self.only_xy)
         return self.score(forecast, check_scene_index(scene_index, forecast.batch_shape, forecast.pred))

@@ -1,15 +1,17 @@
 """Metrics of whole scenes. All rows of a scene must come in one ``update``."""
 
+from __future__ import annotations
+
 from typing import Any, ClassVar
 
 from torch import Tensor
 
-from trajmetrics._core.errors import Kind
-from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.keys import key_name
-from trajmetrics._core.options import Counts, check_ks, check_positive
-from trajmetrics._core.scores import Scores
-from trajmetrics._core.worlds import SCENE_FAULTS
+from trajmetrics._core.forecast.mode_errors import Kind
+from trajmetrics._core.forecast.worlds import SCENE_FAULTS
+from trajmetrics._core.inputs.forecast import Forecast
+from trajmetrics._core.inputs.options import Counts, check_ks, check_positive
+from trajmetrics._core.tally.keys import key_name
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics.functional.joint import agent_collisions, joint_minimum
 from trajmetrics.metrics.forecast import ForecastMetric
 

@@ -1,12 +1,14 @@
 """MixtureNLL and KDENLL."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from torch import Tensor
 
-from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.probabilities import BAD_PROBS
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.inputs.forecast import Forecast
+from trajmetrics._core.inputs.probabilities import BAD_PROBS
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics.functional.likelihood import SINGULAR, kde_nll, mixture_nll
 from trajmetrics.metrics.forecast import ForecastMetric
 

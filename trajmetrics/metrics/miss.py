@@ -1,9 +1,11 @@
 """Miss rate."""
 
+from __future__ import annotations
+
 from typing import Any
 
-from trajmetrics._core.options import Counts
-from trajmetrics._core.rules import RuleSet
+from trajmetrics._core.forecast.rules import RuleSet
+from trajmetrics._core.inputs.options import Counts
 from trajmetrics.functional.miss import MissAt, missed
 from trajmetrics.metrics.forecast import RuleMetric
 

@@ -1,13 +1,15 @@
 """MaxJerk, PDMScore and CornerDistance."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from trajmetrics._core.inputs import check_scene_index
-from trajmetrics._core.options import check_positive
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.inputs.arrays import check_scene_index
+from trajmetrics._core.inputs.options import check_positive
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import Array
 from trajmetrics.functional import corners, pdm
 from trajmetrics.functional.comfort import jerk_scores
@@ -22,7 +24,7 @@ class MaxJerk(TrajectoryMetric):
     def __init__(self, *, dt: float = 0.1, **kwargs: Any) -> None:
         super().__init__(["max_jerk"], {"dt": check_positive("dt", dt)}, **kwargs)
 
-    def measure(self, path: Array, valid_mask: "Array | None" = None, *, scene_index: "Array | None" = None) -> Scores:
+    def measure(self, path: Array, valid_mask: Array | None = None, *, scene_index: Array | None = None) -> Scores:
         scores = jerk_scores(path, self.settings["dt"], valid_mask)
         check_scene_index(scene_index, scores.values.shape[:-1], scores.values)
         return scores
@@ -57,7 +59,7 @@ class CornerDistance(TrajectoryMetric):
         self.disable_summary = disable_summary
 
     def measure(
-        self, pred_xyz: Array, pred_rot: Array, gt_xyz: Array, gt_rot: Array, valid_mask: "Array | None" = None
+        self, pred_xyz: Array, pred_rot: Array, gt_xyz: Array, gt_rot: Array, valid_mask: Array | None = None
     ) -> Scores:
         dims = self.settings["dims"]
         return corners.corner_scores(pred_xyz, pred_rot, gt_xyz, gt_rot, dims, self.disable_summary, valid_mask)

@@ -3,13 +3,16 @@
 Each is the share of a sample's kept modes that fail: of all modes, or with ``k=1``, of the top one.
 """
 
+from __future__ import annotations
+
 from typing import Any, ClassVar
 
-from trajmetrics._core.inputs import check_scene_index
-from trajmetrics._core.keys import key_name
-from trajmetrics._core.options import Counts, check_ks, check_positive
-from trajmetrics._core.plans import check_size, keep_best, share_of_modes
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.float64 import needs_float64
+from trajmetrics._core.inputs.arrays import check_scene_index
+from trajmetrics._core.inputs.options import Counts, check_ks, check_positive
+from trajmetrics._core.inputs.plans import check_size, keep_best, share_of_modes
+from trajmetrics._core.tally.keys import key_name
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import Array
 from trajmetrics.functional.collision import RADIUS, check_obstacles, collisions
 from trajmetrics.functional.off_road import check_map, off_road
@@ -37,16 +40,17 @@ class ObstacleRate(ModeShare):
         super().__init__(size, k, settings, **kwargs)
         self.distance = settings.get("radius", 0) + settings.get("margin", 0)
 
+    @needs_float64
     def measure(
         self,
         path: Array,
         obstacles: Array,
-        valid_mask: "Array | None" = None,
+        valid_mask: Array | None = None,
         *,
-        obstacle_mask: "Array | None" = None,
-        probs: "Array | None" = None,
-        logits: "Array | None" = None,
-        scene_index: "Array | None" = None,
+        obstacle_mask: Array | None = None,
+        probs: Array | None = None,
+        logits: Array | None = None,
+        scene_index: Array | None = None,
     ) -> Scores:
         plans, obstacles, present = check_obstacles(path, obstacles, obstacle_mask, valid_mask, self.size is not None)
         check_scene_index(scene_index, plans.batch_shape, obstacles)
@@ -96,16 +100,17 @@ class OffRoadRate(ModeShare):
     def __init__(self, *, size: tuple[float, float] | None = None, k: Counts = None, **kwargs: Any) -> None:
         super().__init__(size, k, {}, **kwargs)
 
+    @needs_float64
     def measure(
         self,
         path: Array,
         polygons: Array,
-        valid_mask: "Array | None" = None,
+        valid_mask: Array | None = None,
         *,
-        polygon_len: "Array | None" = None,
-        probs: "Array | None" = None,
-        logits: "Array | None" = None,
-        scene_index: "Array | None" = None,
+        polygon_len: Array | None = None,
+        probs: Array | None = None,
+        logits: Array | None = None,
+        scene_index: Array | None = None,
     ) -> Scores:
         plans, rings, lengths = check_map(path, polygons, polygon_len, valid_mask, self.size is not None)
         check_scene_index(scene_index, plans.batch_shape, rings)

@@ -1,11 +1,13 @@
 """The car against the objects: at-fault collisions and time to collision."""
 
+from __future__ import annotations
+
 import math
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.boxes import TOUCH, Boxes, separation
+from trajmetrics._core.geometry.boxes import TOUCH, Boxes, separation
 from trajmetrics._core.pieces import piece_size
 from trajmetrics.leaderboards.navsim.ego import HALF_LENGTH, Ego
 from trajmetrics.leaderboards.navsim.road import Areas

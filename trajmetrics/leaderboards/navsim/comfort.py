@@ -1,5 +1,7 @@
 """nuPlan's comfort bounds, on Savitzky-Golay filtered signals."""
 
+from __future__ import annotations
+
 import math
 from functools import lru_cache
 
@@ -33,7 +35,7 @@ def comfort_signals(heading: Tensor, ax: Tensor, ay: Tensor) -> list[Tensor]:
 
 def within_bounds(signals: list[Tensor]) -> Tensor:
     """Booleans ``[..., 6]``."""
-    pairs = zip(signals, BOUNDS.values(), strict=True)
+    pairs = zip(signals, BOUNDS.values())
     return torch.stack([(signal.amin(-1) > low) & (signal.amax(-1) < high) for signal, (low, high) in pairs], -1)
 
 

@@ -1,11 +1,13 @@
 """The simulated car's box."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.boxes import Boxes
+from trajmetrics._core.geometry.boxes import Boxes
 from trajmetrics.leaderboards.navsim.rollout import HEADING, VX, VY, X, Y
 
 HALF_LENGTH, HALF_WIDTH = 5.176 / 2, 2.297 / 2
@@ -22,11 +24,11 @@ class Ego(NamedTuple):
     speed: Tensor
 
     @classmethod
-    def of(cls, states: Tensor) -> "Ego":
+    def of(cls, states: Tensor) -> Ego:
         x, y, heading, vx, vy = (states[..., column].contiguous() for column in (X, Y, HEADING, VX, VY))
         return cls(x, y, heading.cos(), heading.sin(), torch.hypot(vx, vy))
 
-    def take(self, flat_index: Tensor) -> "Ego":
+    def take(self, flat_index: Tensor) -> Ego:
         return Ego(*(values.take(flat_index) for values in self))
 
     def box(self, ahead: Tensor | float = 0.0, half_length: Tensor | float = HALF_LENGTH) -> Boxes:

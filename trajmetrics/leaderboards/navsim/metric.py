@@ -1,11 +1,13 @@
 """The NavsimPDM metric."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import torch
 
-from trajmetrics._core.options import check_positive
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.inputs.options import check_positive
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import Array
 from trajmetrics.leaderboards.navsim.scene import Scene
 from trajmetrics.leaderboards.navsim.score import KEYS, score_table

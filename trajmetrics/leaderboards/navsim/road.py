@@ -1,12 +1,15 @@
 """The car against the map: drivable area, lanes, driving direction and progress."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from trajmetrics._core.geometry.polygons import points_in_polygons
 from trajmetrics._core.pieces import in_blocks, piece_size
-from trajmetrics._core.polygons import points_in_polygons
+from trajmetrics._core.tensors import prefix_sums
 from trajmetrics.leaderboards.navsim.ego import Ego
 from trajmetrics.leaderboards.navsim.scene import CAR_PARK, INTERSECTION, LANE, Scene
 
@@ -59,7 +62,7 @@ def progress(ego: Ego, centerline: Tensor) -> Tensor:
     run_x, run_y = line_x.diff(), line_y.diff()
     squares = run_x.square() + run_y.square()
     lengths = squares.sqrt().nan_to_num_(0)
-    ends = lengths.cumsum(-1)
+    ends = prefix_sums(lengths)
 
     def arc_length(scenes: slice, points: Tensor) -> Tensor:
         dx, dy = points[..., :1] - line_x[scenes, :, :-1], points[..., 1:] - line_y[scenes, :, :-1]

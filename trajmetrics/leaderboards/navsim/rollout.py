@@ -1,5 +1,7 @@
 """From a plan to the states of the simulated car that tracks it: resampling, an LQR controller, a bicycle model."""
 
+from __future__ import annotations
+
 import math
 from functools import lru_cache
 
@@ -23,7 +25,8 @@ def wrap(angle: Tensor) -> Tensor:
 
 
 def unwrap(angles: Tensor) -> Tensor:
-    return torch.cat([angles[..., :1], wrap(angles.diff())], -1).cumsum(-1)
+    turns = (angles.diff() / (2 * math.pi) + 0.5).floor().long().cumsum(-1)
+    return angles.sub(torch.nn.functional.pad(turns, (1, 0)), alpha=2 * math.pi)
 
 
 def to_frame(poses: Tensor, origin: Tensor) -> Tensor:
@@ -78,7 +81,7 @@ def fit_curvature(poses: Tensor, speed: Tensor) -> Tensor:
     coupling = 1e-2 / DT**2
     # Eliminate forwards. Keeping each pivot's excess over the coupling avoids cancellation for a standing plan.
     excess, target, rows = weights[0] + 1e-10, targets[0], []
-    for weight, next_target in zip(weights[1:], targets[1:], strict=True):
+    for weight, next_target in zip(weights[1:], targets[1:]):
         share = coupling / (excess + coupling)
         rows.append((share, target))
         excess, target = weight + share * excess, next_target + share * target
@@ -93,7 +96,7 @@ def roll_out(poses: Tensor, initial: Tensor) -> Tensor:
     speeds = fit_speed(poses)
     curvatures = torch.nn.functional.pad(fit_curvature(poses, speeds)[None], (0, TRACKING_STEPS), "replicate")[0]
     target_x, target_y, target_heading = poses.permute(2, 1, 0).contiguous()
-    targets = zip(target_x[:-1], target_y, target_heading, target_heading.cos(), target_heading.sin(), strict=False)
+    targets = zip(target_x[:-1], target_y, target_heading, target_heading.cos(), target_heading.sin())
     target_speeds = speeds.t().contiguous()
     controller = _SteeringController(poses)
 
@@ -123,9 +126,7 @@ def roll_out(poses: Tensor, initial: Tensor) -> Tensor:
         steering = (steering + DT * steering_rate).clamp_(-math.pi / 3, math.pi / 3)
         history.append((x, y, heading, speed, acceleration, steering, steering_rate))
 
-    for column, values in zip(
-        (X, Y, HEADING, VX, AX, STEERING, STEERING_RATE), zip(*history, strict=True), strict=True
-    ):
+    for column, values in zip((X, Y, HEADING, VX, AX, STEERING, STEERING_RATE), zip(*history)):
         states[column, 1:] = torch.stack(values)
     states[YAW_RATE, 1:] = states[VX, 1:] * states[STEERING, 1:].tan() / WHEEL_BASE
     states[YAW_ACCELERATION, 1:] = states[YAW_RATE].diff(dim=0) / DT
@@ -146,7 +147,7 @@ class _SteeringController:
         self, offset: Tensor, error: Tensor, steering: Tensor, speed: Tensor, command: Tensor, curvatures: Tensor
     ) -> Tensor:
         strides = DT * (speed.unsqueeze(1) + command.unsqueeze(1) * self.times)
-        driven = strides.cumsum(1)
+        driven = (self.times + DT) * (speed.unsqueeze(1) + command.unsqueeze(1) * (self.times / 2))
         total = driven[:, -1]
         turns = (
             torch.stack([steering.unsqueeze(1) / WHEEL_BASE - curvatures, (self.times / WHEEL_BASE).expand_as(strides)])

@@ -1,5 +1,7 @@
 """What the PDM score needs to know about a batch of scenes."""
 
+from __future__ import annotations
+
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
@@ -74,13 +76,11 @@ class Scene:
             tensor = _exact_tensor(getattr(self, name), name)
             setattr(self, name, tensor)
             expected = tuple(sizes.get(axis, axis) for axis in axes)
-            if tensor.ndim != len(axes) or any(
-                isinstance(e, int) and e != n for e, n in zip(expected, tensor.shape, strict=True)
-            ):
+            if tensor.ndim != len(axes) or any(isinstance(e, int) and e != n for e, n in zip(expected, tensor.shape)):
                 raise ValueError(
                     f"Scene.{name} must be {list(axes)}, here {list(expected)}; got {tuple(tensor.shape)}."
                 )
-            sizes.update({axis: n for axis, n in zip(axes, tensor.shape, strict=True) if isinstance(axis, str)})
+            sizes.update({axis: n for axis, n in zip(axes, tensor.shape) if isinstance(axis, str)})
             if name in _COORDINATES and tensor.dtype in (torch.float16, torch.bfloat16):
                 raise ValueError(
                     f'Scene.{name} is {tensor.dtype}, too coarse to score. Use "bf16-mixed", not "bf16-true".'
@@ -94,16 +94,16 @@ class Scene:
     def __len__(self) -> int:
         return len(self.initial_state)
 
-    def __getitem__(self, scenes: Any) -> "Scene":
+    def __getitem__(self, scenes: Any) -> Scene:
         """The scenes at an index, slice or mask; still with the axis S."""
         rows = [int(scenes)] if isinstance(scenes, int) or getattr(scenes, "ndim", 1) == 0 else scenes
         return Scene(**{name: tensor[rows] for name, tensor in vars(self).items()})
 
-    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Scene":
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Scene:
         return Scene(**{name: t.to(device=device, non_blocking=non_blocking) for name, t in vars(self).items()})
 
     @classmethod
-    def from_ragged(cls, scenes: Sequence[Mapping[str, Any]]) -> "Scene":
+    def from_ragged(cls, scenes: Sequence[Mapping[str, Any]]) -> Scene:
         """Pad scenes of different sizes into one batch, in float64.
 
         Each is a mapping of the fields without the axis S, as lists, arrays or tensors. Its ``polygon_xy`` is a list
@@ -158,9 +158,7 @@ def check_values(scene: Scene) -> None:
         "reference_poses is not finite": not_finite(scene.reference_poses),
         "reference_poses starts over 100 m from the car: give it in the frame of the scene": start.abs() > 100,
     }
-    for (fault, marks), found in zip(
-        faults.items(), torch.stack([m.any() for m in faults.values()]).tolist(), strict=True
-    ):
+    for (fault, marks), found in zip(faults.items(), torch.stack([m.any() for m in faults.values()]).tolist()):
         if found:
             raise ValueError(f"Scene.{fault} (first in scene {int(marks.nonzero()[0, 0])}).")
     _warn_if_coarse([getattr(scene, name) for name in _COORDINATES], scene.initial_state)
@@ -173,7 +171,7 @@ def _warn_if_coarse(coordinates: Sequence[Tensor], initial_state: Tensor) -> Non
 
 
 def _exact_tensor(value: Any, name: str) -> Tensor:
-    if isinstance(value, list | tuple) and value and len(getattr(value[0], "shape", ())):
+    if isinstance(value, (list, tuple)) and value and len(getattr(value[0], "shape", ())):
         return torch.stack([as_tensor(part, name) for part in value])
     return as_tensor(value, name, coordinates=name in (*_COORDINATES, "agent_size", "agent_speed"))
 

@@ -1,10 +1,13 @@
 """The PDM score of plans, from the parts."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
-from trajmetrics._core.inputs import check_positions
-from trajmetrics._core.options import check_positive
+from trajmetrics._core.float64 import needs_float64, where_float64_exists
+from trajmetrics._core.inputs.arrays import check_positions
+from trajmetrics._core.inputs.options import check_positive
 from trajmetrics._core.pieces import in_blocks, piece_size
 from trajmetrics._core.tensors import Array, widen
 from trajmetrics.functional.pdm import combine
@@ -31,15 +34,17 @@ def score_plans(plan: Array, scene: Scene, *, time_step: float = 0.5) -> dict[st
         ``pdms``, ``nc`` (no at-fault collision), ``dac`` (drivable area), ``ttc`` (time to collision), ``comfort``,
         ``ep`` (progress) and ``ddc`` (driving direction), each ``[S, K]`` or ``[S]``. All are NaN for a NaN plan.
     """
-    return dict(zip(KEYS, score_table(plan, scene, check_positive("time_step", time_step)).unbind(-1), strict=True))
+    return dict(zip(KEYS, score_table(plan, scene, check_positive("time_step", time_step)).unbind(-1)))
 
 
+@needs_float64
 @torch.no_grad()
 def score_table(plan: Array, scene: Scene, time_step: float) -> Tensor:
     """``[S, (K), len(KEYS)]``."""
     if not isinstance(scene, Scene):
         raise TypeError(f"scene must be a trajmetrics.leaderboards.navsim.Scene, got {type(scene).__name__}.")
-    plan = widen(check_positions(plan, "plan", scene.initial_state.device))
+    device = plan.device if isinstance(plan, Tensor) else where_float64_exists(scene.initial_state).device
+    plan = widen(check_positions(plan, "plan")).to(device)
     scene = scene.to(plan.device)
     _check(plan, scene, time_step)
     dtype = torch.promote_types(plan.dtype, scene.initial_state.dtype)

@@ -1,11 +1,13 @@
 """minADE, minFDE and the speed-scaled match."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
-from trajmetrics._core.errors import ModeErrors
-from trajmetrics._core.inputs import check_forecast
-from trajmetrics._core.tensors import integers, nan_or_zero
+from trajmetrics._core.forecast.mode_errors import ModeErrors
+from trajmetrics._core.inputs.forecast import check_forecast
+from trajmetrics._core.tensors import constants, nan_or_zero
 from trajmetrics.leaderboards.waymo.inputs import Config, Groups
 
 
@@ -26,7 +28,7 @@ def minimum_errors(groups: Groups, config: Config) -> list[tuple[Tensor, Tensor]
 
 def matches(groups: Groups, config: Config) -> Tensor:
     """``[G, K, H]``: 1 if every member of the mode ends inside its box around the truth, else 0; NaN stays NaN."""
-    steps = integers(config.measurement_steps, groups.pred)
+    steps = constants(config.measurement_steps, groups.pred)
     truth = groups.track[:, :, config.sampled_steps].index_select(2, steps).double().unsqueeze(2)
     points = groups.pred.index_select(3, steps).double()
     dx, dy = points[..., 0] - truth[..., 0], points[..., 1] - truth[..., 1]
@@ -34,7 +36,7 @@ def matches(groups: Groups, config: Config) -> Tensor:
 
     # The official settings are float32, and the speed is read even from an invalid step.
     lateral, longitudinal, (slow, fast), (least, most) = (
-        torch.tensor(values, dtype=torch.float32, device=points.device).double()
+        constants(values, points, torch.float32).double()
         for values in (
             config.lateral_miss_thresholds,
             config.longitudinal_miss_thresholds,

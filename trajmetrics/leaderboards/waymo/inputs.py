@@ -1,13 +1,15 @@
 """The challenge's settings, and the official op's tensors checked and reduced to the groups that are scored."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.inputs import check_indices, check_positions, check_shape, check_truth
-from trajmetrics._core.options import check_count, check_positive
+from trajmetrics._core.inputs.arrays import check_indices, check_positions, check_shape, check_truth
+from trajmetrics._core.inputs.options import check_count, check_positive
 from trajmetrics._core.tensors import Array, widen
 
 TYPES = ("vehicle", "pedestrian", "cyclist")  # 1, 2 and 3; 0 is unset and 4 is other

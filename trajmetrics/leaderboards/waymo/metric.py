@@ -1,5 +1,7 @@
 """The WaymoMotion metric."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trajmetrics._core.inputs import check_indices, check_positions, check_shape
-from trajmetrics._core.keys import in_subset, key_name
-from trajmetrics._core.modes import rank_modes, take_paths
-from trajmetrics._core.scores import Scores, as_blocks
-from trajmetrics._core.subsets import row_members, sample_members
+from trajmetrics._core.float64 import needs_float64
+from trajmetrics._core.forecast.modes import rank_modes, take_paths
+from trajmetrics._core.inputs.arrays import check_indices, check_positions, check_shape
+from trajmetrics._core.tally.keys import in_subset, key_name
+from trajmetrics._core.tally.scores import Scores, as_blocks
+from trajmetrics._core.tally.subsets import row_members, sample_members
 from trajmetrics._core.tensors import Array
 from trajmetrics.leaderboards.waymo import precision
 from trajmetrics.leaderboards.waymo.displacement import matches, minimum_errors
@@ -48,6 +51,7 @@ class WaymoMotion(TrajectoryMetric):
         # Flat float32 is the one kind of list state that torchmetrics can gather from an idle rank.
         self.add_state(f"{self.state_name}_scores", [], dist_reduce_fx="cat")
 
+    @needs_float64
     def measure(
         self,
         prediction_trajectory: Array,
@@ -94,6 +98,7 @@ class WaymoMotion(TrajectoryMetric):
             kept=precision.records(groups, self.config, matched, has_end),
         )
 
+    @needs_float64
     def from_rows(
         self,
         pred_xyz: Array,
@@ -143,7 +148,12 @@ class WaymoMotion(TrajectoryMetric):
     def _records(self) -> Any:
         return getattr(self, f"{self.state_name}_scores")
 
-    def accumulate(self, scores: Any, subset: "Array | None" = None) -> None:
+    def _sync_dist(self, *args: Any, **kwargs: Any) -> None:
+        if not len(self._records):  # before torch 2.1, torchmetrics lets an idle rank skip the gathering
+            setattr(self, f"{self.state_name}_scores", [torch.zeros(0, dtype=torch.float32, device=self.device)])
+        super()._sync_dist(*args, **kwargs)
+
+    def accumulate(self, scores: Any, subset: Array | None = None) -> None:
         """Each record also gets a flag for each subset; NaN if its index was out of range."""
         (scores,) = as_blocks(scores)
         flags = scores.kept.new_zeros(len(scores.kept), len(self.columns.subsets))
@@ -186,8 +196,8 @@ class WaymoMotion(TrajectoryMetric):
             unknown = 0 if subset is None else rows[:, column].sum() * 0
             for kind in range(len(TYPES)):
                 found, present = precision.mean_average_precisions(chosen[chosen[:, precision.TYPE] == kind, :width])
-                for name, by_horizon in zip(RANKED, (found + unknown).to(dtype), strict=True):
-                    cells = zip(self.cells[name][kind :: len(TYPES)], by_horizon, present.tolist(), strict=True)
+                for name, by_horizon in zip(RANKED, (found + unknown).to(dtype)):
+                    cells = zip(self.cells[name][kind :: len(TYPES)], by_horizon, present.tolist())
                     values.update({label(key): value for key, value, has_samples in cells if has_samples})
             for name, keys in self.cells.items():
                 if found_cells := [values[label(key)] for key in keys if label(key) in values]:

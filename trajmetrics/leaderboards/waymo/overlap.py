@@ -1,12 +1,14 @@
 """Whether the top mode runs into the true box of another track."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
-from trajmetrics._core.boxes import boxes_meet
-from trajmetrics._core.modes import take_paths
+from trajmetrics._core.forecast.modes import take_paths
+from trajmetrics._core.geometry.boxes import boxes_meet
 from trajmetrics._core.pieces import in_pieces, piece_size
-from trajmetrics._core.tensors import integers, nan_or_zero
+from trajmetrics._core.tensors import constants, nan_or_zero
 from trajmetrics.leaderboards.waymo.displacement import without_nan_padding
 from trajmetrics.leaderboards.waymo.inputs import Config, Groups
 
@@ -23,8 +25,8 @@ def overlaps(groups: Groups, config: Config) -> Tensor:
     solid = (size != 0).all(-1).flatten(0, 1)
 
     hits = _hits(boxes, solid, groups, config) + nan_or_zero(boxes.sum(-1)).where(solid, 0)
-    so_far = hits.view(count, members, points).amax(1).cumsum(-1).clamp_max(1)
-    return so_far.index_select(1, integers(config.measurement_steps, hits)) + nan_or_zero(total)
+    so_far = hits.view(count, members, points).amax(1).cummax(-1).values.clamp_max(1)
+    return so_far.index_select(1, constants(config.measurement_steps, hits)) + nan_or_zero(total)
 
 
 def _headings(path: Tensor) -> Tensor:

@@ -1,11 +1,13 @@
 """Trajectory-shape buckets, and mean average precision from the kept scores."""
 
+from __future__ import annotations
+
 import math
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.distances import last_observed, points_at_steps
+from trajmetrics._core.forecast.distances import last_observed, points_at_steps
 from trajmetrics._core.tensors import nan_or_zero
 from trajmetrics.leaderboards.waymo.inputs import Config, Groups
 
@@ -44,7 +46,7 @@ def records(groups: Groups, config: Config, matches: Tensor, defined: Tensor) ->
     bucket = shape.masked_fill(shape == RIGHT_U_TURN, RIGHT_TURN)
     scores, order = groups.scores[:, : matches.shape[1]].sort(descending=True)
     matches = matches.float().gather(1, order.unsqueeze(-1).expand_as(matches))
-    labels = matches * matches.cumsum(1).clamp_max(FURTHER_MATCH) + nan_or_zero(scores).unsqueeze(-1)
+    labels = matches * (matches == 1).cumsum(1).clamp_max(FURTHER_MATCH) + nan_or_zero(scores).unsqueeze(-1)
     labels = labels.where((defined & (bucket >= 0).unsqueeze(1)).unsqueeze(1), UNDEFINED)
     first = torch.arange(scores.shape[1], device=scores.device) == 0
     head = torch.broadcast_tensors(groups.type[:, None], bucket[:, None], first, scores)

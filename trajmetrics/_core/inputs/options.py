@@ -1,13 +1,17 @@
 """Checks of the options that metrics and functions share."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Union
 
 import torch
 
-Counts: TypeAlias = int | Sequence[int] | None
-Select: TypeAlias = Literal["ade", "fde", "horizon"]
+from trajmetrics._core.tensors import is_compiling
+
+Counts = Union[int, Sequence[int], None]
+Select = Literal["ade", "fde", "horizon"]
 
 DEFAULT_HORIZONS = (5, 10, 30, 50)
 
@@ -27,8 +31,8 @@ def check_flag(name: str, value: Any) -> bool:
 
 def _plain(name: str, value: Any) -> Any:
     """A scalar of NumPy, torch or ``torch.compile`` as a Python constant, which a key name can hold."""
-    if isinstance(value, int | float):
-        return torch.fx.experimental.symbolic_shapes.guard_scalar(value) if torch.compiler.is_compiling() else value
+    if isinstance(value, (int, float)):
+        return torch.fx.experimental.symbolic_shapes.guard_scalar(value) if is_compiling() else value
     if getattr(value, "ndim", 0):
         raise ValueError(f"{name} takes one value, got an array {tuple(value.shape)}. Pass a mask as valid_mask=.")
     return value.item() if hasattr(value, "item") else value
@@ -38,7 +42,7 @@ def check_counts(name: str, values: Any) -> tuple[int, ...]:
     """None, one count or several, as a sorted tuple without repeats."""
     if values is None:
         return ()
-    if not isinstance(values, int | tuple | list) and hasattr(values, "tolist"):
+    if not isinstance(values, (int, tuple, list)) and hasattr(values, "tolist"):
         values = values.tolist()
     if not isinstance(values, Iterable):
         values = (values,)
@@ -55,7 +59,7 @@ def check_ks(k: Counts) -> tuple[int | None, ...]:
 
 def check_positive(name: str, value: Any, *, or_zero: bool = False) -> float:
     value = _plain(name, value)
-    if not isinstance(value, int | float) or not (0 < value < math.inf or (or_zero and value == 0)):
+    if not isinstance(value, (int, float)) or not (0 < value < math.inf or (or_zero and value == 0)):
         raise ValueError(f"{name} must be a finite number {'of at least' if or_zero else 'above'} 0, got {value!r}.")
     return float(value)
 

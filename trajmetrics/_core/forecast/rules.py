@@ -1,18 +1,20 @@
 """From a forecast to named per-sample values, by rules that each reduce the modes in their own way."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.errors import Kind, ModeErrors, work_size
-from trajmetrics._core.groups import mean_and_std, mean_over_groups
-from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.keys import key_name
-from trajmetrics._core.options import Counts, check_counts, check_flag, check_ks, check_positive
+from trajmetrics._core.forecast.groups import mean_and_std, mean_over_groups
+from trajmetrics._core.forecast.mode_errors import Kind, ModeErrors, work_size
+from trajmetrics._core.inputs.forecast import Forecast
+from trajmetrics._core.inputs.options import Counts, check_counts, check_flag, check_ks, check_positive
 from trajmetrics._core.pieces import in_pieces
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.tally.keys import key_name
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import cached, nan_or_zero
 
 

@@ -4,21 +4,23 @@ Shapes and masks are those of the metrics, but 16-bit ground truth is accepted. 
 out of ``"mean"``, is 0 in ``"none"`` and gets no gradient. With N groups, a sample's loss is their mean.
 """
 
+from __future__ import annotations
+
 import math
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trajmetrics._core.inputs import check_shape
-from trajmetrics._core.options import check_choice, check_positive
+from trajmetrics._core.inputs.arrays import check_shape
+from trajmetrics._core.inputs.options import check_choice, check_positive
 from trajmetrics._core.tensors import Array, widen
-from trajmetrics._core.winner import REDUCTIONS, Winner
+from trajmetrics.losses.winner import REDUCTIONS, Winner
 
 __all__ = ["WinnerTakesAllLoss", "endpoint_loss", "gmm_nll_loss", "mode_classification_loss"]
 
-Reduction: TypeAlias = Literal["mean", "sum", "none"]
+Reduction = Literal["mean", "sum", "none"]
 
 MIN_LOG_SIGMA = math.log(1e-6)
 MAX_RHO = 1 - 1e-6
@@ -27,7 +29,7 @@ MAX_RHO = 1 - 1e-6
 def endpoint_loss(
     pred_xyz: Tensor,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
     delta: float = 1.0,
     all_steps: bool = False,
@@ -52,7 +54,7 @@ def gmm_nll_loss(
     log_sigma: Tensor,
     rho: Tensor,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
     all_steps: bool = False,
     reduction: Reduction = "mean",
@@ -72,7 +74,7 @@ def mode_classification_loss(
     logits: Tensor,
     pred_xyz: Tensor,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
+    valid_mask: Array | None = None,
     *,
     margin: float | None = None,
     reduction: Reduction = "mean",
@@ -111,7 +113,7 @@ class WinnerTakesAllLoss(torch.nn.Module):
         self,
         pred_xyz: Tensor,
         gt_xyz: Array,
-        valid_mask: "Array | None" = None,
+        valid_mask: Array | None = None,
         *,
         logits: Tensor | None = None,
         log_sigma: Tensor | None = None,

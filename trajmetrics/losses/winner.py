@@ -1,14 +1,17 @@
 """The mode that a winner-takes-all loss trains, and the steps that it reads."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
-from trajmetrics._core.distances import points_at_steps
-from trajmetrics._core.errors import ModeErrors
-from trajmetrics._core.inputs import check_forecast, check_positions
-from trajmetrics._core.modes import take_modes, take_paths
-from trajmetrics._core.options import check_choice
-from trajmetrics._core.tensors import Array, nan_or_zero, widen
+from trajmetrics._core.forecast.distances import points_at_steps
+from trajmetrics._core.forecast.mode_errors import ModeErrors
+from trajmetrics._core.forecast.modes import take_modes, take_paths
+from trajmetrics._core.inputs.arrays import check_positions
+from trajmetrics._core.inputs.forecast import check_forecast
+from trajmetrics._core.inputs.options import check_choice
+from trajmetrics._core.tensors import Array, as_tensor, nan_or_zero, widen
 
 REDUCTIONS = ("mean", "sum", "none")
 
@@ -16,9 +19,11 @@ REDUCTIONS = ("mean", "sum", "none")
 class Winner:
     """Tensors here lead with ``[*batch, (N)]``. S is the number of steps read: T with ``all_steps``, otherwise 1."""
 
-    def __init__(self, pred_xyz: Tensor, gt_xyz: Array, valid_mask: "Array | None", all_steps: bool = False) -> None:
+    def __init__(self, pred_xyz: Tensor, gt_xyz: Array, valid_mask: Array | None, all_steps: bool = False) -> None:
         pred = check_positions(pred_xyz, "pred_xyz")
-        self.forecast = check_forecast(pred, widen(check_positions(gt_xyz, "gt_xyz", pred.device)), valid_mask)
+        self.forecast = check_forecast(
+            pred, widen(as_tensor(check_positions(gt_xyz, "gt_xyz"), "gt_xyz", pred)), valid_mask
+        )
         self.input_shape, self.all_steps = pred.shape, all_steps
         with torch.no_grad():
             errors = ModeErrors(self.forecast)

@@ -1,15 +1,17 @@
 """Mode scores as probabilities, for the metrics that need more than their order."""
 
-from typing import Literal, TypeAlias
+from __future__ import annotations
+
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.inputs.forecast import Forecast
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import step_indices
 
-Demand: TypeAlias = Literal["unit range", "any scale", "sum to one"]
+Demand = Literal["unit range", "any scale", "sum to one"]
 
 BAD_PROBS: dict[Demand, str] = {
     "unit range": "probs outside [0, 1], or NaN scores (pass raw scores and log-probabilities as logits=)",

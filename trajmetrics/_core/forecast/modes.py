@@ -1,5 +1,7 @@
 """Ranking modes by score, and picking modes out of a tensor."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
@@ -10,7 +12,7 @@ def rank_modes(scores: Tensor, keep: int | None, last_wins_ties: bool = False) -
         return scores.shape[-1] - 1 - rank_modes(scores.flip(-1), keep)
     if keep == 1:
         return scores.max(-1, keepdim=True).indices
-    return scores.argsort(dim=-1, descending=True, stable=True)[..., :keep]
+    return scores.sort(dim=-1, descending=True, stable=True).indices[..., :keep]
 
 
 def first_modes(table: Tensor, k: int | None) -> Tensor:

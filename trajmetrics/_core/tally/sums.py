@@ -8,11 +8,13 @@ same in any order, over any batches and on any number of ranks. The rows are:
 4 to 9, for error bars: the high halves, then the low halves, of whole * whole, whole * fraction, fraction * fraction.
 """
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
 from trajmetrics._core.pieces import piece_size
-from trajmetrics._core.tensors import integers, widen, widest_float
+from trajmetrics._core.tensors import constants, widen
 
 BITS = 31
 SCALE = float(2**BITS)
@@ -43,12 +45,13 @@ def _tally(values: Tensor, exists: Tensor | None, squares: bool, members: Tensor
     values = widen(values).t()
     usable = values.abs().lt_(SCALE)
     # An unusable value casts to an arbitrary integer. That is harmless: its key reads NaN, or `exists` zeroes it.
-    rows = torch.stack([values, values.frac().mul_(SCALE), usable, integers((1,), values).expand_as(values)]).long()
+    rows = torch.stack([values, values.frac().mul_(SCALE), usable, constants((1,), values).expand_as(values)]).long()
     if exists is not None:
         rows.mul_(exists.t())
     if squares:
         products = torch.cat([rows[:2] * rows[0], rows[1:2] * rows[1]])
-        rows = torch.cat([rows, products >> BITS, products & (2**BITS - 1)])
+        high = products.div(2**BITS, rounding_mode="floor")
+        rows = torch.cat([rows, high, products.sub(high, alpha=2**BITS)])
     table = rows.sum(-1)
     if members is None:
         return table
@@ -58,13 +61,13 @@ def _tally(values: Tensor, exists: Tensor | None, squares: bool, members: Tensor
 
 def means(table: Tensor) -> Tensor:
     """The mean of each column; NaN if it is empty or holds an unusable value."""
-    whole, fraction, usable, count = table[:4].to(widest_float(table)).unbind()
+    whole, fraction, usable, count = table[:4].double().unbind()
     return (whole.add(fraction, alpha=1 / SCALE) / count).where(usable == count, torch.nan)
 
 
 def standard_errors(table: Tensor) -> Tensor:
     """The standard error of each column's mean; NaN below two samples."""
-    rows = table.to(widest_float(table))
+    rows = table.double()
     whole, mixed, fraction = (rows[4:7] * SCALE + rows[7:]).unbind()
     count = rows[COUNT]
     mean_square = (whole + mixed * (2 / SCALE) + fraction / SCALE**2) / count

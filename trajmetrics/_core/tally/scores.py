@@ -1,5 +1,7 @@
 """What passes from the maths to the accumulator: named values for each sample."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -39,7 +41,7 @@ class Scores(NamedTuple):
     def as_dict(self) -> dict[str, Tensor]:
         """One tensor for each key, NaN where the value does not exist."""
         values = self.values if self.exists is None else self.values.where(self.exists, torch.nan)
-        return dict(zip(self.keys, values.unbind(-1), strict=True))
+        return dict(zip(self.keys, values.unbind(-1)))
 
 
 def as_blocks(scores: Scores | Sequence[Scores]) -> Sequence[Scores]:

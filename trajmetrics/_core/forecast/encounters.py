@@ -1,14 +1,14 @@
 """Which predicted agents come too near to another of their scene."""
 
-from itertools import pairwise
+from __future__ import annotations
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.modes import take_paths
+from trajmetrics._core.forecast.modes import take_paths
+from trajmetrics._core.forecast.worlds import Worlds
 from trajmetrics._core.pieces import piece_size, ragged_ranges
 from trajmetrics._core.tensors import nan_or_zero
-from trajmetrics._core.worlds import Worlds
 
 
 @torch.no_grad()
@@ -28,7 +28,7 @@ def collided(worlds: Worlds, chosen: Tensor, threshold: float, between_steps: bo
     hits = pred.new_zeros(worlds.rows, *chosen.shape[1:], dtype=worlds.dtype)
     rows_at_once = max(1, 2 * piece_size(pred) // rows.shape[1:].numel())
     cuts = torch.searchsorted(scene, scene[::rows_at_once].contiguous()).unique().tolist()  # between whole scenes
-    for start, stop in pairwise([*cuts, len(scene)]):
+    for start, stop in zip(cuts, [*cuts[1:], len(scene)]):
         here, their_scene = agents[start:stop], scene[start:stop]
         paths = take_paths(rows.index_select(0, here), modes[their_scene])[..., :2]
         xy = paths.movedim(-1, 0).to(worlds.dtype).contiguous()

@@ -1,11 +1,14 @@
 """Input checks, and the one layout that the rest of the core reads."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.tensors import Array, as_tensor, widen
+from trajmetrics._core.inputs.arrays import check_coordinates, check_scores, check_shape, check_truth
+from trajmetrics._core.tensors import Array, as_tensor
 
 
 class Forecast(NamedTuple):
@@ -36,10 +39,10 @@ class Forecast(NamedTuple):
     def tensors(self) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
         return self.pred, self.gt, self.mask, self.scores
 
-    def with_tensors(self, pred: Tensor, gt: Tensor, mask: Tensor | None, scores: Tensor | None) -> "Forecast":
+    def with_tensors(self, pred: Tensor, gt: Tensor, mask: Tensor | None, scores: Tensor | None) -> Forecast:
         return Forecast(pred, gt, mask, scores, self.are_logits, self.channels, self.batch_ndim)
 
-    def cut(self, start: int, stop: int) -> "Forecast":
+    def cut(self, start: int, stop: int) -> Forecast:
         mask = None if self.mask is None else self.mask[..., start:stop]
         return self.with_tensors(self.pred[..., start:stop, :], self.gt[..., start:stop, :], mask, self.scores)
 
@@ -47,14 +50,14 @@ class Forecast(NamedTuple):
 def check_forecast(
     pred_xyz: Array,
     gt_xyz: Array,
-    valid_mask: "Array | None" = None,
-    probs: "Array | None" = None,
-    logits: "Array | None" = None,
+    valid_mask: Array | None = None,
+    probs: Array | None = None,
+    logits: Array | None = None,
     only_xy: bool = True,
 ) -> Forecast:
-    pred = check_positions(pred_xyz, "pred_xyz")
+    pred = check_coordinates(pred_xyz, "pred_xyz")
     gt = check_truth(gt_xyz, "gt_xyz", pred)
-    pred_shape, gt_shape = pred.shape, gt.shape
+    pred, pred_shape, gt_shape = as_tensor(pred, "pred_xyz", gt), pred.shape, gt.shape
     batch_ndim, mode_ndim = gt.ndim - 2, pred.ndim - gt.ndim
     if not 0 <= mode_ndim <= 2 or pred_shape[:batch_ndim] != gt_shape[:-2] or pred_shape[-2] != gt_shape[-2]:
         raise ValueError(
@@ -78,60 +81,6 @@ def check_forecast(
     for _ in range(max(mode_ndim, 1)):
         gt, mask = gt.unsqueeze(-3), None if mask is None else mask.unsqueeze(-2)
     return Forecast(pred, gt, mask, scores, logits is not None, 2 if only_xy else gt_shape[-1], batch_ndim)
-
-
-def check_positions(value: Array, name: str, device: torch.device | None = None) -> Tensor:
-    positions = as_tensor(value, name, device, coordinates=True)
-    if positions.ndim < 2:
-        raise ValueError(f"{name} needs axes for steps and channels, [..., T, D]; got {tuple(positions.shape)}.")
-    if positions.dtype.is_complex or positions.dtype == torch.bool:
-        raise ValueError(f"{name} must hold real coordinates, got {positions.dtype}.")
-    return positions
-
-
-def check_truth(value: Array, name: str, pred: Tensor) -> Tensor:
-    """Recorded positions, in float32 or float64. Arithmetic with them widens a 16-bit prediction first."""
-    truth = check_positions(value, name, pred.device)
-    if not truth.dtype.is_floating_point:  # float32 holds integers only up to 2**24
-        return truth.float() if pred.dtype.is_floating_point and pred.dtype.itemsize <= 4 else truth.double()
-    if truth.dtype.itemsize < 4:
-        raise ValueError(
-            f"{name} is {truth.dtype}, too coarse for 16-bit ground truth to be scored: at 1 km bfloat16 resolves "
-            '4 m, and errors read 0. The usual cause is precision="bf16-true" (or "16-true"), which casts the batch. '
-            'Use "bf16-mixed", or keep the ground truth in float32 from the dataset on; casting it back does not help.'
-        )
-    return truth
-
-
-def check_shape(value: Array, name: str, shape: tuple[int, ...], rule: str, like: Tensor) -> Tensor:
-    tensor = as_tensor(value, name, like.device)
-    if tensor.shape != shape:
-        spare = tensor.ndim > len(shape) and tensor.squeeze().shape == tuple(n for n in shape if n != 1)
-        hint = " Squeeze its spare axis of size 1." if spare else ""
-        raise ValueError(f"{name} must be {rule}: expected {tuple(shape)}, got {tuple(tensor.shape)}.{hint}")
-    return tensor
-
-
-def check_indices(value: Array, name: str, shape: tuple[int, ...], rule: str, like: Tensor) -> Tensor:
-    indices = check_shape(value, name, shape, rule, like)
-    if indices.numel() and (indices.dtype.is_floating_point or indices.dtype == torch.bool):
-        raise ValueError(f"{name} must hold integers, got {indices.dtype}.")
-    return indices.long()
-
-
-def check_scores(probs: "Array | None", logits: "Array | None", shape: tuple[int, ...], like: Tensor) -> Tensor | None:
-    if probs is not None and logits is not None:
-        raise ValueError("Give the mode scores as probs= or as logits=, not both.")
-    name, scores = ("probs", probs) if logits is None else ("logits", logits)
-    if scores is None:
-        return None
-    return widen(check_shape(scores, name, shape, "shaped like pred_xyz without T and D", like)).contiguous()
-
-
-def check_scene_index(scene_index: "Array | None", batch_shape: tuple[int, ...], like: Tensor) -> Tensor | None:
-    if scene_index is None:
-        return None
-    return check_indices(scene_index, "scene_index", batch_shape[:1], "[B], one scene for each row", like)
 
 
 def _likely_causes(pred: tuple[int, ...], gt: tuple[int, ...]) -> str:

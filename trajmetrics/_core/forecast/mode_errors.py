@@ -1,18 +1,20 @@
 """The error of every mode at every horizon, and the choice of the best mode."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.distances import at_steps, distances, last_observed, points_at_steps
-from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.modes import first_modes, rank_modes, take_modes, take_paths
-from trajmetrics._core.options import Select
-from trajmetrics._core.tensors import Result, integers, nan_or_zero
+from trajmetrics._core.forecast.distances import at_steps, distances, last_observed, points_at_steps
+from trajmetrics._core.forecast.modes import first_modes, rank_modes, take_modes, take_paths
+from trajmetrics._core.inputs.forecast import Forecast
+from trajmetrics._core.inputs.options import Select
+from trajmetrics._core.tensors import Result, constants, nan_or_zero
 
-Kind: TypeAlias = Literal["ade", "fde", "worst"]
+Kind = Literal["ade", "fde", "worst"]
 
 
 class ModeErrors:
@@ -39,7 +41,7 @@ class ModeErrors:
     @classmethod
     def ranked(
         cls, forecast: Forecast, horizons: tuple[int, ...], keep: int | None, last_wins_ties: bool = False
-    ) -> "ModeErrors":
+    ) -> ModeErrors:
         """Of the ``keep`` best-scored modes, or the first ``keep`` without scores."""
         if forecast.scores is not None:
             return cls(forecast, horizons, rank_modes(forecast.scores, keep, last_wins_ties))
@@ -120,10 +122,12 @@ class ModeErrors:
     def _steps(self) -> Tensor:
         pred, ends = self.forecast.pred, tuple(horizon - 1 for horizon in self.horizons)
         if self.observed is None:
-            return integers((pred.shape[-2] - 1, *ends), pred)
+            return constants((pred.shape[-2] - 1, *ends), pred)
         if not ends:
             return last_observed(self.observed)
-        return integers((0, *ends), pred).addcmul(integers((1,) + (0,) * len(ends), pred), last_observed(self.observed))
+        return constants((0, *ends), pred).addcmul(
+            constants((1,) + (0,) * len(ends), pred), last_observed(self.observed)
+        )
 
     def _running_total(self, values: Tensor) -> Tensor:
         dtype = torch.int32 if values.dtype == torch.bool else values.dtype
@@ -134,7 +138,7 @@ class ModeErrors:
     def _running_mean(self, step_errors: Tensor) -> Tensor:
         totals, counts = self._running_total(step_errors), self.support("ade")
         if counts is None:
-            return totals / integers((step_errors.shape[-1], *self.horizons), totals)
+            return totals / constants((step_errors.shape[-1], *self.horizons), totals)
         return totals / (counts.clamp_min(1) if totals.requires_grad else counts)
 
     def _ade(self) -> Tensor:
@@ -168,7 +172,7 @@ class ModeErrors:
             poison = nan_or_zero(paths).sum(-3, keepdim=True)
             lowest, winner = (ModeErrors(self.forecast, (), self.order) if self.horizons else self).winner("fde", k)
             values = self._running_mean(self._measure(take_paths(paths, winner) + poison))
-        return values.squeeze(-2).add(lowest.detach(), alpha=0)  # 0 * NaN: a choice that read a NaN spoils the value
+        return values.squeeze(-2) + nan_or_zero(lowest)  # 0 * NaN: a choice that read a NaN spoils the value
 
 
 def work_size(forecast: Forecast, endpoints_only: bool, columns: int = 1) -> int:

@@ -1,16 +1,18 @@
 """Planned paths that are checked against their surroundings, without a recorded path."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.groups import mean_over_groups
-from trajmetrics._core.inputs import check_scores, check_shape
-from trajmetrics._core.modes import rank_modes, take_paths
-from trajmetrics._core.options import check_positive
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.forecast.groups import mean_over_groups
+from trajmetrics._core.forecast.modes import rank_modes, take_paths
+from trajmetrics._core.inputs.arrays import check_scores, check_shape
+from trajmetrics._core.inputs.options import check_positive
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import Array, nan_or_zero, widen
 
 
@@ -36,7 +38,7 @@ def check_size(size: Any) -> tuple[float, float] | None:
     return check_positive("size", size[0]), check_positive("size", size[1])
 
 
-def check_plans(path: Tensor, surroundings: Tensor, name: str, valid_mask: "Array | None", with_heading: bool) -> Plans:
+def check_plans(path: Tensor, surroundings: Tensor, name: str, valid_mask: Array | None, with_heading: bool) -> Plans:
     """``surroundings`` has the batch axes, then three of its own."""
     paths = widen(path).detach()
     batch = surroundings.shape[:-3]
@@ -59,9 +61,7 @@ def check_plans(path: Tensor, surroundings: Tensor, name: str, valid_mask: "Arra
     )
 
 
-def keep_best(
-    plans: Plans, keep: int | None, probs: "Array | None", logits: "Array | None"
-) -> tuple[Plans, Tensor | None]:
+def keep_best(plans: Plans, keep: int | None, probs: Array | None, logits: Array | None) -> tuple[Plans, Tensor | None]:
     """The ``keep`` best-scored modes, shaped ``N, K``; and NaN ``[*batch, N, 1]`` where a score was."""
     if len(plans.mode_shape) > 2:
         raise ValueError(f"path has the mode axes {tuple(plans.mode_shape)}; at most N and K are allowed.")

@@ -1,11 +1,13 @@
 """Oriented rectangles in the plane."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.distances import squared_distances
+from trajmetrics._core.forecast.distances import squared_distances
 
 # Rounding in cos(pi / 2) must not decide whether boxes that touch overlap.
 TOUCH = 1e-11
@@ -22,7 +24,7 @@ class Boxes(NamedTuple):
     half_width: Tensor
 
     @classmethod
-    def of(cls, boxes: Tensor) -> "Boxes":
+    def of(cls, boxes: Tensor) -> Boxes:
         """From ``[..., 5]``: x, y, heading, length, width."""
         x, y, heading, length, width = boxes.movedim(-1, 0).contiguous()
         return cls(x, y, heading.cos(), heading.sin(), length.abs() / 2, width.abs() / 2)

@@ -1,5 +1,7 @@
 """Scenes of several agents, in which mode k of every agent makes up world k."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import reduce
 from operator import or_
@@ -7,13 +9,13 @@ from operator import or_
 import torch
 from torch import Tensor
 
-from trajmetrics._core.errors import Kind, ModeErrors, work_size
-from trajmetrics._core.groups import mean_over_groups
-from trajmetrics._core.inputs import Forecast
-from trajmetrics._core.modes import rank_modes
+from trajmetrics._core.forecast.groups import mean_over_groups
+from trajmetrics._core.forecast.mode_errors import Kind, ModeErrors, work_size
+from trajmetrics._core.forecast.modes import rank_modes
+from trajmetrics._core.inputs.forecast import Forecast
 from trajmetrics._core.pieces import in_pieces
-from trajmetrics._core.scores import Scores
-from trajmetrics._core.tensors import nan_or_zero, widest_float
+from trajmetrics._core.tally.scores import Scores
+from trajmetrics._core.tensors import nan_or_zero
 
 NEGATIVE_SCENE = "a negative scene_index (hide padding with valid_mask)"
 SCORES_DISAGREE = "scores that differ from those of another row of their scene (a world has one score)"
@@ -43,9 +45,7 @@ class Worlds:
             slots = scene_index = torch.arange(batch[0], device=device)
         else:
             slots = torch.searchsorted(scene_index.sort().values, scene_index.contiguous())
-        self.slot, negative = (
-            t if len(batch) == 1 else t.repeat_interleave(batch[1:].numel()) for t in (slots, scene_index < 0)
-        )
+        self.slot, negative = (t[:, None].expand(-1, batch[1:].numel()).flatten() for t in (slots, scene_index < 0))
         self.sizes = torch.zeros_like(slots).index_add_(0, self.slot, self.scored.long())
         self.faults = {NEGATIVE_SCENE: negative & self.scored}
 
@@ -65,7 +65,7 @@ class Worlds:
             return [errors.table(kind).squeeze(-1) for kind in kinds]
 
         tables = in_pieces(measure, forecast.tensors, forecast.batch_ndim, work_size(forecast, "ade" not in kinds))
-        self.errors = {kind: self._by_row(table) for kind, table in zip(kinds, tables, strict=True)}
+        self.errors = {kind: self._by_row(table) for kind, table in zip(kinds, tables)}
         if self.order is not None:
             self.errors = {kind: table.gather(-1, self.spread(self.order)) for kind, table in self.errors.items()}
         self.means = {kind: self.mean(table) for kind, table in self.errors.items()}
@@ -74,7 +74,7 @@ class Worlds:
         """Over each scene's scored agents; in float64, so that their order does not show."""
         if self.forecast.mask is not None:
             values = values.where(self.scored.view(-1, 1, 1), 0)
-        values = values.to(widest_float(values))
+        values = values.double()
         return values.new_zeros(len(self.sizes), *values.shape[1:]).index_add_(0, self.slot, values) / self.divisor
 
     def spread(self, values: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Mean and spread over the N independent groups of a sampling model."""
 
+from __future__ import annotations
+
 from torch import Tensor
 
 from trajmetrics._core.tensors import root

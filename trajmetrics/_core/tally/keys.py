@@ -1,5 +1,7 @@
 """Key names: ``name[/k=K][/by_t=SECONDS][/subset=NAME][_std|_sem|_n]``."""
 
+from __future__ import annotations
+
 import math
 import re
 

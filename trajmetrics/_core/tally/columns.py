@@ -1,15 +1,17 @@
 """The layout of a metric's table: which column holds which key, and how the table reads back as a dict."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.keys import flat_key, in_subset
-from trajmetrics._core.scores import Scores
-from trajmetrics._core.subsets import BAD_SUBSET, row_members, sample_members
-from trajmetrics._core.tally import COUNT, USABLE, means, standard_errors, table_rows, tally
-from trajmetrics._core.tensors import Array, integers
+from trajmetrics._core.tally.keys import flat_key, in_subset
+from trajmetrics._core.tally.scores import Scores
+from trajmetrics._core.tally.subsets import BAD_SUBSET, row_members, sample_members
+from trajmetrics._core.tally.sums import COUNT, USABLE, means, standard_errors, table_rows, tally
+from trajmetrics._core.tensors import Array, constants
 
 FLOAT64 = "float64 input"
 
@@ -26,7 +28,7 @@ class Columns:
         self.has_error_bar = [error_bars and not key.endswith("_std") for key in keys] * (1 + len(subsets))
         self.counters = {name: len(names) + i for i, name in enumerate((FLOAT64, BAD_SUBSET, *faults))}
         self._located: dict[tuple[tuple[str, ...], bool], tuple[int, ...]] = {}
-        bars = [label + end for label, has in zip(self.labels, self.has_error_bar, strict=True) if has for end in _BARS]
+        bars = [label + end for label, has in zip(self.labels, self.has_error_bar) if has for end in _BARS]
         if len({*self.labels, *bars}) < len(self.labels) + len(bars):
             raise ValueError(f"Two keys would have one name. Rename a subset of {subsets}, or a key of {self.keys}.")
 
@@ -36,7 +38,7 @@ class Columns:
     def empty_table(self) -> Tensor:
         return torch.zeros(table_rows(self.error_bars), len(self.labels) + len(self.counters), dtype=torch.int64)
 
-    def add(self, table: Tensor, blocks: Sequence[Scores], subset: "Array | None") -> tuple[Tensor, tuple[int, ...]]:
+    def add(self, table: Tensor, blocks: Sequence[Scores], subset: Array | None) -> tuple[Tensor, tuple[int, ...]]:
         """A new table with one batch added, and the columns that the batch can fill."""
         members, out_of_range = (None, None) if subset is None else row_members(subset, len(self.subsets), blocks)
         filled: tuple[int, ...] = ()
@@ -44,7 +46,7 @@ class Columns:
             columns = self._locate(block, members is not None)
             values, exists = (block.values.reshape(-1, len(block.keys)), None) if block.exists is None else block.flat()
             delta = tally(values, exists, self.error_bars, None if members is None else sample_members(members, block))
-            table = table.index_add(1, integers(columns, table), delta.to(table.device))
+            table = table.index_add(1, constants(columns, table), delta.to(table.device))
             filled += columns
             for fault, found in (block.faults or {}).items():
                 table[COUNT, self.counters[fault]] += found.sum()
@@ -79,17 +81,17 @@ class Columns:
         if self.subsets:  # a sample of unknown subset may belong to any
             table = table.clone()
             table[USABLE, len(self.keys) : len(self.labels)] -= table[COUNT, self.counters[BAD_SUBSET]]
-        table = table.index_select(1, integers(columns, table))
+        table = table.index_select(1, constants(columns, table))
         dtype = torch.promote_types(dtype, torch.float32)
         averages = means(table).to(dtype).unbind()
         if not self.error_bars:
-            return {self.labels[column]: average for column, average in zip(columns, averages, strict=True)}
+            return {self.labels[column]: average for column, average in zip(columns, averages)}
         values = {}
-        bars = zip(standard_errors(table).to(dtype).unbind(), table[COUNT].unbind(), strict=True)
-        for column, average, bar in zip(columns, averages, bars, strict=True):
+        bars = zip(standard_errors(table).to(dtype).unbind(), table[COUNT].unbind())
+        for column, average, bar in zip(columns, averages, bars):
             values[self.labels[column]] = average
             if self.has_error_bar[column]:
-                values.update({self.labels[column] + end: value for end, value in zip(_BARS, bar, strict=True)})
+                values.update({self.labels[column] + end: value for end, value in zip(_BARS, bar)})
         return values
 
     def _locate(self, block: Scores, with_subsets: bool) -> tuple[int, ...]:

@@ -1,10 +1,12 @@
 """The distance kernel, and which steps of a masked path count."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
 from trajmetrics._core.pieces import has_many_paths
-from trajmetrics._core.tensors import integers, needs_grad, root, step_indices
+from trajmetrics._core.tensors import constants, is_compiling, needs_grad, root, step_indices
 
 
 def squared_distances(pred: Tensor, gt: Tensor, channels: int = 2, observed: Tensor | None = None) -> Tensor:
@@ -14,7 +16,7 @@ def squared_distances(pred: Tensor, gt: Tensor, channels: int = 2, observed: Ten
     """
     differentiable = needs_grad(pred, gt)
     if differentiable:
-        offsets = [p - g for p, g in zip(pred.unbind(-1)[:channels], gt.unbind(-1), strict=False)]
+        offsets = [p - g for p, g in zip(pred.unbind(-1)[:channels], gt.unbind(-1))]
         if observed is not None:  # before squaring, or NaN padding reaches the gradient
             offsets = [offset.where(observed, 0) for offset in offsets]
         squares = [offset.square() for offset in offsets]
@@ -34,7 +36,7 @@ def distances(pred: Tensor, gt: Tensor, channels: int = 2, observed: Tensor | No
 
 def zero_unobserved(temporary: Tensor, observed: Tensor) -> Tensor:
     """Multiplying the bits clears NaN too, at a sixth of the cost of ``where`` on the CPU."""
-    if torch.compiler.is_compiling():
+    if is_compiling():
         return temporary.where(observed, 0)
     temporary.view(torch.int32 if temporary.dtype == torch.float32 else torch.int64).mul_(observed)
     return temporary
@@ -54,6 +56,6 @@ def points_at_steps(paths: Tensor, steps: Tensor, channels: int) -> Tensor:
     """``[..., T, D]`` to ``[..., C, channels]``."""
     if steps.shape[-1] > 1 and paths.is_contiguous() and has_many_paths(paths):
         # Along one merged axis, the CPU gathers three times as fast.
-        columns = integers(tuple(range(channels)), steps).add(steps.unsqueeze(-1), alpha=paths.shape[-1])
+        columns = constants(tuple(range(channels)), steps).add(steps.unsqueeze(-1), alpha=paths.shape[-1])
         return at_steps(paths.flatten(-2), columns.flatten(-2)).unflatten(-1, (-1, channels))
     return paths.gather(-2, steps.unsqueeze(-1).expand(*paths.shape[:-2], -1, channels))

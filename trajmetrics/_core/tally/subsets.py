@@ -1,12 +1,14 @@
 """Which samples of a batch belong to which named subset."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.inputs import check_indices, check_shape
-from trajmetrics._core.scores import Scores
+from trajmetrics._core.inputs.arrays import check_indices, check_shape
+from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import Array, as_tensor
 
 BAD_SUBSET = (
@@ -16,7 +18,7 @@ BAD_SUBSET = (
 
 def check_subset_names(subsets: Sequence[str]) -> tuple[str, ...]:
     names = (subsets,) if isinstance(subsets, str) else tuple(subsets)
-    if isinstance(subsets, set | frozenset):
+    if isinstance(subsets, (set, frozenset)):
         raise ValueError("subsets must be a list or a tuple: a set has no fixed order for `subset` to index.")
     if not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
         raise ValueError(f"subsets must be distinct, non-empty names, got {subsets!r}.")
@@ -28,7 +30,7 @@ def row_members(subset: Array, count: int, blocks: Sequence[Scores]) -> tuple[Te
     if not count:
         raise ValueError("subset= was given, but the metric was built without subsets=(names).")
     like, scene, batch = blocks[0].values, blocks[0].scene, blocks[0].input_shape
-    subset = as_tensor(subset, "subset", like.device)
+    subset = as_tensor(subset, "subset", like)
     is_flag = subset.dtype == torch.bool
     if scene is not None and len(batch) == 2 and subset.shape == ((batch[0], count) if is_flag else batch[:1]):
         subset = subset.unsqueeze(1).expand(*batch, *subset.shape[1:])  # one entry for each padded scene

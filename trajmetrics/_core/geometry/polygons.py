@@ -1,5 +1,7 @@
 """Which points lie in which polygons."""
 
+from __future__ import annotations
+
 import math
 
 import torch
@@ -37,7 +39,8 @@ def points_in_polygons(x: Tensor, y: Tensor, rings: Tensor, lengths: Tensor, wit
 
     rows = torch.arange(scenes, device=x.device).unsqueeze(1)
     cells, order = ((rows * bands + cell(y, 1, rows)) * columns + cell(x, 0, rows)).flatten().int().sort(stable=True)
-    starts = torch.nn.functional.pad(cells.bincount(minlength=scenes * bands * columns).cumsum(0), (1, 0))
+    counts = order.new_zeros(scenes * bands * columns + 1).scatter_add_(0, cells.long() + 1, torch.ones_like(order))
+    starts = counts.cumsum(0)  # not bincount, which deterministic mode refuses on CUDA in torch 2.0
     x, y, order = x.flatten().index_select(0, order), y.flatten().index_select(0, order), order * polygons
 
     left, right = cell(x0, 0, scene), cell(x1, 0, scene) + 1
@@ -55,7 +58,7 @@ def points_in_polygons(x: Tensor, y: Tensor, rings: Tensor, lengths: Tensor, wit
             crossings.scatter_add_(0, target, ((above > 0) & (ax <= 0) & (bx > 0)).view(torch.uint8))
             on_line = (above == 0).nonzero()[:, 0]
             on_edge.append(target[on_line[ax[on_line] * bx[on_line] + ay[on_line] * by[on_line] <= 0]])
-    inside = crossings.bitwise_and_(1).view(torch.bool)
+    inside = crossings.bitwise_and_(crossings.new_ones(())).view(torch.bool)
     if on_edge:
         inside[torch.cat(on_edge)] = with_boundary
     return inside.view(scenes, points, polygons)

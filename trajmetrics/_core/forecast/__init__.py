@@ -1,0 +1,1 @@
+"""Distances, ranking, horizons, groups and scenes."""

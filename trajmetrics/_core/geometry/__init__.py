@@ -1,0 +1,1 @@
+"""Boxes, polygons and near pairs. It knows no metric."""

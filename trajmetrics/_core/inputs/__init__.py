@@ -1,0 +1,1 @@
+"""Refusing bad calls, and the checked inputs that the rest of the core reads."""

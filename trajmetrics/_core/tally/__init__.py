@@ -1,0 +1,1 @@
+"""Exact sums, subsets and key names. It knows no trajectory."""
