@@ -15,8 +15,10 @@ from trajmetrics.functional.drift import open_vs_closed_loop
 from trajmetrics.functional.joint import compute_agent_collision_rate, compute_joint_minade, compute_joint_minfde
 from trajmetrics.functional.likelihood import compute_kde_nll, compute_mixture_nll
 from trajmetrics.functional.miss import compute_miss_rate
+from trajmetrics.functional.nuscenes_planning import compute_nuscenes_planning
 from trajmetrics.functional.off_road import is_off_road
 from trajmetrics.functional.pdm import pdm_score
+from trajmetrics.functional.rater_feedback import compute_rater_feedback
 
 __all__ = [
     "compute_ade",
@@ -32,6 +34,8 @@ __all__ = [
     "compute_minfde",
     "compute_miss_rate",
     "compute_mixture_nll",
+    "compute_nuscenes_planning",
+    "compute_rater_feedback",
     "has_box_collision",
     "has_collision",
     "is_off_road",
