@@ -50,6 +50,16 @@ def test_logits_equal_those_of_one_pass_for_each_question(folder, batch_size):
     assert_close(logits, one_by_one(*load(folder), *inputs), rtol=0, atol=1e-4)
 
 
+def test_a_deberta_with_relative_positions_gives_the_same_logits(folder, tmp_path):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "pooler_hidden_size": 16}
+    positions = {"relative_attention": True, "position_buckets": 16, "pos_att_type": ["p2c", "c2p"]}
+    config = transformers.DebertaV2Config(vocab_size=40, num_labels=1, initializer_range=0.2, **sizes, **positions)
+    tokenizer, network = load(folder)[0], transformers.DebertaV2ForSequenceClassification(config).eval()
+    for part in (tokenizer, network):
+        part.save_pretrained(tmp_path)
+    assert_close(AnswerJudge(tmp_path)(*ANSWERS), one_by_one(tokenizer, network, *ANSWERS), rtol=0, atol=1e-4)
+
+
 @pytest.mark.usefixtures("data")
 def test_a_pretrained_classifier_gives_the_same_logits():
     name, inputs = "cross-encoder/ms-marco-MiniLM-L6-v2", answers(12, longest=60)

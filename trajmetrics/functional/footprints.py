@@ -65,13 +65,14 @@ def _upright_cells(paths: Tensor, signs: tuple[int, int], first_row: int) -> Ten
 
 @needs_float64
 def _turned_cells(paths: Tensor, moves: Tensor) -> Tensor:
-    cos, sin = (part.nan_to_num(0)[..., None, None] for part in _directions(moves.double(), shortest=1))
-    ahead = constants(TURNED_AHEAD, paths, torch.float64) - FINE_CENTRE
-    left = constants(TURNED_LEFT, paths, torch.float64).unsqueeze(-1) - FINE_CENTRE
-    shifts = ((10 * paths).double() + FINE_GRID // 2).nan_to_num_(0).floor_() - FINE_GRID // 2
-    columns, rows = (ahead * cos + FINE_CENTRE) - left * sin, (ahead * sin + FINE_CENTRE) + left * cos
-    for cells, shift in zip((columns, rows), shifts.unbind(-1)):
-        cells.round_().add_(shift[..., None, None]).clamp_(0, FINE_GRID - 1)
+    cos, sin = (part.nan_to_num(0).to(paths.dtype)[..., None, None] for part in _directions(moves.double(), shortest=1))
+    ahead = constants(TURNED_AHEAD, paths, paths.dtype) - FINE_CENTRE
+    left = constants(TURNED_LEFT, paths, paths.dtype).unsqueeze(-1) - FINE_CENTRE
+    waypoints = ((10 * paths).double() + FINE_GRID // 2).nan_to_num_(0).floor_().to(paths.dtype)
+    columns, rows = ahead * cos - left * sin, ahead * sin + left * cos
+    for offsets, waypoint in zip((columns, rows), waypoints.unbind(-1)):
+        # round(offset + 499.5) is floor(offset) + 500, and the waypoint's cell holds the 500.
+        offsets.floor_().add_(waypoint[..., None, None]).clamp_(0, FINE_GRID - 1)
     return columns.add_(rows, alpha=FINE_GRID).flatten(-2).long()
 
 

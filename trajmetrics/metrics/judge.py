@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from trajmetrics._core.inputs.options import check_count
 from trajmetrics._core.tally.scores import Scores
@@ -67,7 +68,7 @@ class AnswerJudge:
             with torch.inference_mode(False):
                 network.to(target)
         size, logits = self.batch_size or (CPU_BATCH if target.type == "cpu" else GPU_BATCH), []
-        with torch.no_grad(), _full_precision(target):
+        with _inference(target):
             for start in range(0, len(order), size):
                 batch = order[start : start + size]
                 filled = tokens["attention_mask"][batch].any(0)
@@ -140,27 +141,33 @@ def _load(name: str) -> tuple[Any, Any]:
 
     # Whatever mode the caller builds its own model in, and without drawing from its random numbers.
     with torch.device("cpu"), torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+        callers_dtype = torch.get_default_dtype()
         try:
+            torch.set_default_dtype(torch.float32)
             network, report = AutoModelForSequenceClassification.from_pretrained(
-                name, torch_dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+                name, trust_remote_code=False, output_loading_info=True
             )
             tokenizer = AutoTokenizer.from_pretrained(name, use_fast=True, trust_remote_code=False)
         except OSError as error:
             cause = str(error).partition("\n")[0]
             raise OSError(f"Cannot load the judge {name!r}; give model= a folder with a copy of it. {cause}") from error
+        finally:
+            torch.set_default_dtype(callers_dtype)
     if report["missing_keys"]:
         raise ValueError(f"{name!r} is no trained classifier: it has no weights for {min(report['missing_keys'])}.")
     if network.config.num_labels != 1:
         raise ValueError(f"A judge gives one logit for each text, but {name!r} gives {network.config.num_labels}.")
     if tokenizer.cls_token is None:
         raise ValueError(f"The judge's text starts with a class token, but the tokenizer of {name!r} has none.")
-    return tokenizer, network.eval().requires_grad_(False)
+    return tokenizer, network.float().eval().requires_grad_(False)
 
 
 @contextmanager
-def _full_precision(device: torch.device) -> Iterator[None]:
-    """Neither autocast nor TF32, either of which can turn a close verdict."""
-    with ExitStack() as stack:
+def _inference(device: torch.device) -> Iterator[None]:
+    """No gradients, and neither autocast nor TF32, either of which can turn a close verdict."""
+    with torch.no_grad(), ExitStack() as stack:
+        if device.type == "cpu" and torch.backends.mkldnn.is_available():
+            stack.enter_context(_LinearByOneDnn())
         if device.type in ("cpu", "cuda"):
             stack.enter_context(torch.autocast(device.type, enabled=False))
         with suppress(RuntimeError):  # torch does not tell once its newer, per-backend switches were used
@@ -168,6 +175,15 @@ def _full_precision(device: torch.device) -> Iterator[None]:
                 stack.callback(torch.set_float32_matmul_precision, precision)
                 torch.set_float32_matmul_precision("highest")
         yield
+
+
+class _LinearByOneDnn(TorchFunctionMode):
+    """Linear layers are nearly all of the work, and on AMD's CPUs oneDNN does them twice as fast as torch's default."""
+
+    def __torch_function__(self, function: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        if function is torch.nn.functional.linear and args and not kwargs:
+            return function(args[0].contiguous().to_mkldnn(), *args[1:]).to_dense()
+        return function(*args, **(kwargs or {}))
 
 
 def _upload(integers: Any, device: torch.device) -> Tensor:
