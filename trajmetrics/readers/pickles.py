@@ -49,7 +49,7 @@ def load_pickle(
     Args:
         path: The file.
         stand_ins: Further names to allow, as `"module.name"`. Each maps to `Record`, or to a function that is called
-            in its place and must be harmless whatever its arguments are.
+            in its place and must be harmless whatever its arguments are. `"package.*"` stands for all of a package.
         max_unpacked_bytes: The most that a compressed file may unpack to; by default 1 GiB.
 
     Raises:
@@ -88,9 +88,9 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         full_name = f"{module}.{name}"
-        if full_name not in self.allowed:
+        stand_in = self.allowed.get(full_name) or self.allowed.get(f"{module.partition('.')[0]}.*")
+        if stand_in is None:
             raise ValueError(f"it names {full_name!r}, which is not plain data and is never run")
-        stand_in = self.allowed[full_name]
         # A new object each time: a pickle can set attributes on whatever it is given.
         return type(name, (Record,), {}) if stand_in is Record else lambda *args: stand_in(*args)
 
@@ -120,7 +120,7 @@ class _Array(np.ndarray):
         kind, item_size = (list, 1) if dtype.hasobject else (bytes, dtype.itemsize)
         if self.size or type(data) is not kind or len(data) != math.prod(map(int, shape)) * item_size:
             raise ValueError("an array's data does not match its shape")
-        super().__setstate__((1, shape, dtype, fortran_order, data))  # type: ignore[arg-type]
+        super().__setstate__((1, shape, dtype, fortran_order, data))
 
 
 def _real_dtype(described: Any) -> np.dtype:

@@ -2,83 +2,97 @@
 
 from __future__ import annotations
 
-import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.pieces import ragged_ranges
+from trajmetrics._core.geometry.grid import Points, candidate_pairs, meets
+
+
+class Outlines(NamedTuple):
+    """The vertices of polygons `[S, P]` without their padding, ring after ring; `polygon` is a flat index."""
+
+    x: Tensor
+    y: Tensor
+    polygon: Tensor
+    scene: Tensor
+
+    @classmethod
+    def of(cls, rings: Tensor, lengths: Tensor) -> Outlines:
+        """From `rings` `[S, P, V, 2]` of `lengths` `[S, P]` vertices. NaN is padding too."""
+        lengths = lengths.flatten().long()
+        polygon = torch.repeat_interleave(lengths)
+        shifts = torch.arange(len(lengths), device=rings.device) * rings.shape[2] - lengths.cumsum(0) + lengths
+        index = torch.arange(len(polygon), device=rings.device).add_(shifts.index_select(0, polygon)).mul_(2)
+        flat = rings.flatten()
+        x, y = flat.index_select(0, index).double(), flat[1:].index_select(0, index).double()
+        if (x + y).sum().isnan():
+            real = ~(x + y).isnan()
+            x, y, polygon = x[real], y[real], polygon[real]
+        return cls(x, y, polygon, polygon.div(max(1, rings.shape[1]), rounding_mode="trunc"))
+
+    def following(self) -> Tensor:
+        """The index of each vertex's successor on its ring."""
+        counts = self.polygon.unique_consecutive(return_counts=True)[1]
+        ends = counts.cumsum(0)
+        return torch.arange(1, len(self.x) + 1, device=ends.device).index_put_((ends - 1,), ends - counts)
+
+
+def containing(points: Points, outlines: Outlines, with_boundary: bool) -> tuple[Tensor, Tensor]:
+    """Flat indices of points, and of the polygons that hold them. This reads sizes from the device.
+
+    A point is inside if an odd number of edges lie straight above it, so a ring may be concave, and may have holes
+    that it reaches by going there and back. Each edge meets only the points between itself and its polygon's bottom.
+    """
+    x, y, polygon, scene = outlines
+    if not len(x):
+        return polygon, polygon
+    polygons, following = int(polygon[-1]) + 1, outlines.following()
+    next_x, next_y = x.index_select(0, following), y.index_select(0, following)
+    bottom = y.new_full((polygons,), torch.inf).scatter_reduce_(0, polygon, y, "amin").index_select(0, polygon)
+    shadows = torch.stack([x.minimum(next_x), bottom, x.maximum(next_x).neg_(), y.maximum(next_y).neg_()])
+    near = (meets(shadows, scene, points.bounds) & ((x != next_x) | (y != next_y))).nonzero()[:, 0]
+    # The left end first, so that an edge gives the same bits whichever way it is travelled.
+    rightwards, other = (x <= next_x).index_select(0, near), following.index_select(0, near)
+    start, end = near.where(rightwards, other), other.where(rightwards, near)
+    edges = [values.index_select(0, index) for index in (start, end) for values in (x, y)]
+    polygon, all_x, all_y = polygon.index_select(0, near), points.x.flatten(), points.y.flatten()
+
+    shift, zero, found = polygons.bit_length(), x.new_zeros(()), [near[:0]]
+    for point, edge in candidate_pairs(points, shadows.gather(1, near.expand(4, -1)), scene.index_select(0, near)):
+        px, py = all_x.index_select(0, point), all_y.index_select(0, point)
+        ax, ay, bx, by = (end.index_select(0, edge).sub_(at) for end, at in zip(edges, (px, py, px, py)))
+        above = (ay * bx).sub_(ax * by)
+        pair = polygon.index_select(0, edge).add_(point, alpha=1 << shift)
+        crosses = torch.le(ax, zero, out=px).mul_(above.minimum(bx).gt_(zero)).bool()  # as floats, which is faster
+        crossed, counts = pair.index_select(0, crosses.nonzero()[:, 0]).unique_consecutive(return_counts=True)
+        inside = crossed.index_select(0, counts.bitwise_and_(1).nonzero()[:, 0])
+        if not above.abs_().amin():
+            on_edge = (above == 0) & (ax * bx + ay * by <= 0)
+            touches = torch.stack([pair.double(), ax, ay, bx, by], 1)[on_edge]
+            inside = _settle_boundary(inside, touches, with_boundary)
+        found.append(inside)
+    pairs = torch.cat(found)
+    return pairs >> shift, pairs & ((1 << shift) - 1)
+
+
+def _settle_boundary(inside: Tensor, touches: Tensor, with_boundary: bool) -> Tensor:
+    """Add or remove the pairs of `touches` `[n, 5]`: a pair, and the ends of the edge that its point lies on."""
+    if not len(touches):
+        return inside
+    if with_boundary:
+        return torch.cat([inside, touches[:, 0].long()]).unique()
+    touches, counts = touches.unique(dim=0, return_counts=True)
+    return inside[~torch.isin(inside, touches[counts % 2 == 1, 0].long())]  # the way to a hole is no boundary
 
 
 def points_in_polygons(x: Tensor, y: Tensor, rings: Tensor, lengths: Tensor, with_boundary: bool) -> Tensor:
-    """Booleans ``[S, Q, P]`` for finite float64 points ``[S, Q]`` and ``rings`` ``[S, P, V, 2]``.
-
-    A ring has ``lengths`` ``[S, P]`` vertices, may be concave, and may be padded with NaN too. A point is inside if
-    an odd number of edges lie straight above it. Points are sorted into a grid, so that each edge meets only the
-    points between itself and the bottom of its polygon. This reads sizes from the device.
-    """
-    (scenes, points), polygons = x.shape, rings.shape[1]
-    crossings = torch.zeros(scenes * points * polygons, dtype=torch.uint8, device=x.device)
-    if not crossings.numel() or not rings.shape[2]:
-        return crossings.view(scenes, points, polygons).bool()
-    xy = torch.stack([x, y])
-    low, high = xy.amin(-1), xy.amax(-1)
-    scene, polygon, bottom, edges = _nearby_edges(rings, lengths, low, high)
-    x0, y0, x1, y1 = edges
-
-    # The grid spans only what points and edges share, so that one wild point does not coarsen it.
-    index = scene.expand(2, -1)
-    low = low.maximum(high.scatter_reduce(1, index, torch.stack([x0, bottom]), "amin"))
-    high = high.minimum(low.scatter_reduce(1, index, torch.stack([x1, y0.maximum(y1)]), "amax"))
-    columns, bands = 4 * math.isqrt(points), max(1, math.isqrt(points) // 10)
-
-    def cell(values: Tensor, axis: int, of_scene: Tensor) -> Tensor:
-        count = (columns, bands)[axis]
-        scale = count / (high[axis] - low[axis]).clamp_min(1e-6)
-        return ((values - low[axis][of_scene]) * scale[of_scene]).clamp_(0, count - 1).long()
-
-    rows = torch.arange(scenes, device=x.device).unsqueeze(1)
-    cells, order = ((rows * bands + cell(y, 1, rows)) * columns + cell(x, 0, rows)).flatten().int().sort(stable=True)
-    counts = order.new_zeros(scenes * bands * columns + 1).scatter_add_(0, cells.long() + 1, torch.ones_like(order))
-    starts = counts.cumsum(0)  # not bincount, which deterministic mode refuses on CUDA in torch 2.0
-    x, y, order = x.flatten().index_select(0, order), y.flatten().index_select(0, order), order * polygons
-
-    left, right = cell(x0, 0, scene), cell(x1, 0, scene) + 1
-    lowest = cell(bottom, 1, scene)
-    on_edge = []
-    for edge, band in ragged_ranges(scene * bands + lowest, cell(y0.maximum(y1), 1, scene) - lowest + 1, 8):
-        first, stop = (starts.index_select(0, band * columns + side.index_select(0, edge)) for side in (left, right))
-        for strip, point in ragged_ranges(first, stop - first, 16):
-            pair_edge = edge.index_select(0, strip)
-            ax, ay, bx, by = (coordinate.index_select(0, pair_edge) for coordinate in edges)
-            px, py = x.index_select(0, point), y.index_select(0, point)
-            ax, ay, bx, by = ax.sub_(px), ay.sub_(py), bx.sub_(px), by.sub_(py)
-            above = ay * bx - ax * by
-            target = order.index_select(0, point).add_(polygon.index_select(0, pair_edge))
-            crossings.scatter_add_(0, target, ((above > 0) & (ax <= 0) & (bx > 0)).view(torch.uint8))
-            on_line = (above == 0).nonzero()[:, 0]
-            on_edge.append(target[on_line[ax[on_line] * bx[on_line] + ay[on_line] * by[on_line] <= 0]])
-    inside = crossings.bitwise_and_(crossings.new_ones(())).view(torch.bool)
-    if on_edge:
-        inside[torch.cat(on_edge)] = with_boundary
-    return inside.view(scenes, points, polygons)
-
-
-def _nearby_edges(rings: Tensor, lengths: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The edges of polygons whose bounding box meets the scene's ``low`` to ``high`` ``[2, S]``, left end first.
-
-    Returns each one's scene, polygon and the polygon's lowest y, and ``[4, edges]``: x0, y0, x1, y1.
-    """
-    xy = rings.movedim(-1, 0).to(torch.float64).contiguous()
-    is_vertex = (torch.arange(xy.shape[-1], device=xy.device) < lengths.unsqueeze(-1)) & ~(xy[0] + xy[1]).isnan()
-    previous = torch.arange(xy.shape[-1], device=xy.device).where(is_vertex, -1).cummax(-1).values
-    previous = previous.where(previous >= 0, previous[..., -1:])
-    xy = xy.gather(-1, previous.clamp_min(0).expand_as(xy))  # padding repeats a vertex: edges of no length
-    bottom = xy.amin(-1)
-    scene, polygon = ((bottom <= high.unsqueeze(-1)) & (xy.amax(-1) >= low.unsqueeze(-1))).all(0).nonzero(as_tuple=True)
-    start = xy.flatten(1, 2).index_select(1, scene * xy.shape[2] + polygon)
-    end = start.roll(-1, -1)
-    ring, vertex = ((start[0] != end[0]) | (start[1] != end[1])).nonzero(as_tuple=True)
-    x0, y0, x1, y1 = (part.take(ring * xy.shape[3] + vertex) for part in (*start, *end))
-    edges = torch.stack([x0.minimum(x1), y0.where(x0 <= x1, y1), x0.maximum(x1), y1.where(x0 <= x1, y0)])
-    return scene[ring], polygon[ring], bottom[1][scene, polygon][ring], edges
+    """Booleans `[S, Q, P]` for finite float64 points `[S, Q]` and `rings` `[S, P, V, 2]` of `lengths` `[S, P]`."""
+    inside = torch.zeros(x.numel(), rings.shape[1], dtype=torch.bool, device=x.device)
+    if inside.numel():
+        bounds = torch.stack([x.amin(1), y.amin(1), -x.amax(1), -y.amax(1)])
+        points = Points(x, y, torch.arange(len(x), device=x.device).unsqueeze(1), bounds)
+        point, polygon = containing(points, Outlines.of(rings, lengths), with_boundary)
+        inside[point, polygon % rings.shape[1]] = True
+    return inside.view(*x.shape, rings.shape[1])

@@ -6,81 +6,114 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from trajmetrics._core.geometry.boxes import TOUCH, Boxes, separation
 from trajmetrics._core.pieces import piece_size
-from trajmetrics.leaderboards.navsim.ego import HALF_LENGTH, Ego
-from trajmetrics.leaderboards.navsim.road import Areas
+from trajmetrics._core.tensors import constants
+from trajmetrics.leaderboards.navsim.ego import AXLE_TO_CENTRE, HALF_LENGTH, Ego, Frame
+from trajmetrics.leaderboards.navsim.road import Road
 from trajmetrics.leaderboards.navsim.rollout import DT
 from trajmetrics.leaderboards.navsim.scene import AGENT_STEPS, STATIC, STEPS, Scene, objects_present
 
-LOOK_AHEADS = range(0, 10, 3)  # in steps; 0 is the collision itself
+LOOK_AHEADS = (0, 3, 6, 9)  # in steps; 0 is the collision itself
 STOPPED, MOVING = 0.05, 0.005  # m/s: for blame, and for the time to collision
+MARGIN = 0.01  # metres; more than float32 loses in the bounding boxes
+# A moment is a step times 16, plus a look-ahead.
+NEVER = 16 * STEPS
 
 
-def collision_scores(ego: Ego, areas: Areas, scene: Scene) -> tuple[Tensor, Tensor]:
-    """NC (1, 0.5 or 0) and TTC (1 or 0), each ``[S, K]``. Each object is judged once, at its first hit."""
-    scenes, plans, _ = ego.x.shape
-    count = scene.agent_type.shape[1]
-    objects, present = _objects(scene)
-    state, seen, look_ahead = _hits(ego, objects, present)
-
-    car, other = ego.take(state), Boxes(*(values.take(seen) for values in objects))
-    agent = seen // (AGENT_STEPS * count) * count + seen % count
-    forward, left = car.box()._replace(x=car.x, y=car.y).local(other.x, other.y)  # bearings start at the rear axle
-    cone = math.cos(math.radians(30)) * torch.hypot(forward, left)
-    ahead, behind = forward > cone, forward < -cone
-    astray = (areas.multiple_lanes | areas.off_road).take(state)
-
-    static = scene.agent_type.take(agent) == STATIC
-    standing = static | (scene.agent_speed.double().take(agent) <= STOPPED)
-    head_on = separation(car.box(HALF_LENGTH, half_length=0.0), other) <= TOUCH
-    at_fault = (car.speed > STOPPED) & (standing | (~behind & (head_on | astray)))
-    too_close = ahead | (~behind & (astray | areas.in_intersection.take(state)))
-
-    pair, moment = state // STEPS * count + seen % count, state % STEPS * AGENT_STEPS + look_ahead
-
-    def worst_first_hit(counted: Tensor, penalty: Tensor) -> Tensor:
-        first = moment.new_full((scenes * plans * count,), STEPS * AGENT_STEPS)
-        first.scatter_reduce_(0, pair[counted], moment[counted], "amin")
-        penalty = penalty * (counted & (moment == first[pair]))
-        return penalty.new_zeros(scenes * plans).scatter_reduce_(0, state // STEPS, penalty, "amax").view(scenes, plans)
-
-    no_collision = 1 - worst_first_hit(look_ahead == 0, at_fault * (1 - static.double() / 2))
-    return no_collision, 1 - worst_first_hit(car.speed >= MOVING, too_close.double())
-
-
-def _objects(scene: Scene) -> tuple[Boxes, Tensor]:
-    """Boxes and presence, all ``[S, 50, A]``."""
-    x, y, heading = scene.agent_pose[:, :, :AGENT_STEPS].permute(3, 0, 2, 1).double().contiguous()
-    half_length, half_width = (
-        (scene.agent_size.double().abs() / 2).movedim(-1, 0).unsqueeze(2).expand(2, *x.shape).contiguous()
-    )
-    return Boxes(x, y, heading.cos(), heading.sin(), half_length, half_width), objects_present(scene).mT.contiguous()
-
-
-def _hits(ego: Ego, objects: Boxes, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Every overlap: flat indices into the car's ``[S, K, 41]`` and the objects' ``[S, 50, A]``, and the look-ahead."""
-    plans, count = ego.x.shape[1], present.shape[2]
-    # Cull by the bounding boxes of all that the car and each object cover over one look-ahead.
+def collision_scores(road: Road) -> Tensor:
+    """`[2, S, K]`: NC (1, 0.5 or 0) and TTC (1 or 0). For each, an object is judged once, at its first hit."""
+    ego, scene = road.ego, road.scene
+    _, scenes, plans = ego.x.shape
     sweep = ego.speed * (DT * LOOK_AHEADS[-1] / 2)
-    car_bounds = ego.box(sweep, HALF_LENGTH + sweep).bounds()
-    object_bounds = objects.bounds().masked_fill_(~present, torch.inf)
-    swept = object_bounds[:, :, :STEPS]
-    for steps in LOOK_AHEADS[1:]:
-        swept = torch.minimum(swept, object_bounds[:, :, steps : steps + STEPS])
-    near = swept[0, :, None] <= (1e-6 - car_bounds[2, ..., None])
-    for side in (1, 2, 3):
-        near &= swept[side, :, None] <= (1e-6 - car_bounds[side - 2, ..., None])
+    swept = ego.box(sweep, HALF_LENGTH + sweep).bounds().float().sub_(MARGIN)  # all that a car covers in a look-ahead
+    reached = swept.amin(-1)
+    agents, objects = _objects_in_reach(scene, road.frame, reached.amin(1))
+    agent_scene = agents // max(1, scene.agent_type.shape[1])
+    first = _first_hits(ego, swept, reached, objects, agent_scene)
+    if scene.version == 2:  # it removes what overlaps the car at the start, and looks no further than 4 s
+        first[1].masked_fill_(first[1] >= 16 * (STEPS - LOOK_AHEADS[-1]), NEVER)
+        first.masked_fill_(first[0] == 0, NEVER)
 
-    look_aheads = torch.arange(0, LOOK_AHEADS.stop, LOOK_AHEADS.step, device=near.device).unsqueeze(1)
-    found = []
-    for pairs in near.flatten().nonzero()[:, 0].split(max(1, piece_size(near) // 32)):
-        state = pairs // count
-        seen = (state // (plans * STEPS) * AGENT_STEPS + state % STEPS + look_aheads) * count + pairs % count
-        car = ego.take(state)
-        gaps = separation(car.box(car.speed * DT * look_aheads), Boxes(*(values.take(seen) for values in objects)))
-        which, pair = ((gaps <= TOUCH) & present.take(seen)).nonzero(as_tuple=True)
-        found.append(torch.stack([state[pair], seen[which, pair], which * LOOK_AHEADS.step]))
-    state, seen, look_ahead = torch.cat(found, 1)
-    return state, seen, look_ahead
+    scores = ego.x.new_ones(2 * scenes * plans)
+    for_ttc, agent, plan = (first < NEVER).nonzero(as_tuple=True)
+    if len(plan):
+        moment, plan = first[for_ttc, agent, plan], agent_scene[agent] * plans + plan
+        step = moment >> 4
+        other = _take(objects, agent * AGENT_STEPS + step + (moment & 15))
+        score = _judge(road, step * (scenes * plans) + plan, other, agents[agent], for_ttc.bool())
+        scores.scatter_reduce_(0, for_ttc * (scenes * plans) + plan, score, "amin")
+    return scores.view(2, scenes, plans)
+
+
+def _judge(road: Road, state: Tensor, other: Boxes, agent: Tensor, for_ttc: Tensor) -> Tensor:
+    """The score that each first hit leaves."""
+    car, scene = road.ego.take(state), road.scene
+    forward, left = car.box(-AXLE_TO_CENTRE).local(other.x, other.y)  # bearings start at the rear axle
+    cone = math.cos(math.radians(30)) * torch.hypot(forward, left)
+    ahead, not_behind = forward > cone, forward >= -cone
+    static = scene.agent_type.take(agent) == STATIC
+    standing = static | (scene.agent_speed.take(agent).double() <= STOPPED)
+    head_on = separation(car.box(HALF_LENGTH, half_length=0.0), other) <= TOUCH
+    counts = for_ttc | (car.speed > STOPPED)
+    at_fault = ahead.where(for_ttc, standing | (not_behind & head_on)) | (not_behind & road.off_road.take(state))
+
+    sideways = (counts & not_behind & ~at_fault).nonzero()[:, 0]
+    if len(sideways):  # only these few need the lanes
+        several_lanes, in_intersection = road.lanes_at(state[sideways])
+        at_fault[sideways] = several_lanes | (in_intersection & for_ttc[sideways])
+    return 1 - (counts & at_fault) * (1 - (static & ~for_ttc).double() / 2)
+
+
+def _objects_in_reach(scene: Scene, frame: Frame, bounds: Tensor) -> tuple[Tensor, Boxes]:
+    """The objects that ever meet `bounds` `[4, S]`: flat indices into `[S, A]`, and boxes `[n, 50]`, NaN if absent."""
+    present = objects_present(scene)
+    x, y, heading = scene.agent_pose[:, :, : present.shape[-1]].double().unbind(-1)
+    x, y = frame.local(x, y)
+    x.masked_fill_(~present, torch.nan)
+    low_x, low_y, high_x, high_y = bounds.double()[..., None, None]
+    outside = (x - x.clamp(low_x, -high_x)).square_().add_((y - y.clamp(low_y, -high_y)).square_())
+    halves = scene.agent_size.double().abs() / 2
+    agents = (outside.nan_to_num_(torch.inf).amin(-1) <= halves.square().sum(-1)).flatten().nonzero()[:, 0]
+
+    poses = torch.stack([values.flatten(0, 1).index_select(0, agents) for values in (x, y, heading)])
+    poses[2] -= frame.heading.index_select(0, agents // max(1, x.shape[1])).unsqueeze(1)
+    x, y, heading = pad(poses, (0, AGENT_STEPS - poses.shape[-1]), value=torch.nan)
+    half_length, half_width = halves.flatten(0, 1).index_select(0, agents).t()[..., None].repeat(1, 1, AGENT_STEPS)
+    return agents, Boxes(x, y, heading.cos(), heading.sin(), half_length, half_width)
+
+
+def _first_hits(ego: Ego, swept: Tensor, reached: Tensor, objects: Boxes, agent_scene: Tensor) -> Tensor:
+    """`[2, n, K]`: the moment of each object's first contact with each plan, and of its first hit while looking ahead.
+
+    Bounding boxes narrow the search twice: to the steps where an object is near any plan, then to the plans.
+    """
+    _, scenes, plans = ego.x.shape
+    bounds = objects.bounds().float().nan_to_num_(torch.inf).roll(2, 0)
+    passed = torch.stack([bounds[..., ahead : ahead + STEPS] for ahead in LOOK_AHEADS]).amin(0)
+    agent, step = ((passed + reached.mT.index_select(1, agent_scene)).amax(0) <= 0).nonzero(as_tuple=True)
+    rows, seen, passed = step * scenes + agent_scene[agent], agent * AGENT_STEPS + step, passed[:, agent, step, None]
+
+    # How long before NEVER each hit comes, and 0 for none: the CPU is far quicker with floats than with booleans.
+    lead = ego.x.new_zeros(2, len(agent_scene) * plans)
+    look_aheads, swept = constants(LOOK_AHEADS, agent).unsqueeze(1), swept.flatten(1, 2)
+    leads, steps_ahead = (NEVER - 16 * step).double(), look_aheads.double()
+    size = max(1, piece_size(agent) // (4 * plans))
+    for start in range(0, len(agent), size):
+        piece = slice(start, start + size)
+        near = swept.index_select(1, rows[piece]).add_(passed[:, piece]).amax(0) <= 0
+        for pairs in near.nonzero().split(max(1, piece_size(agent) // 64)):
+            entry, plan = pairs.t().contiguous()
+            row, at, who, left = (values[piece].index_select(0, entry) for values in (rows, seen, agent, leads))
+            car, pair = ego.take(plan.add(row, alpha=plans)), plan.add(who, alpha=plans)
+            gaps = separation(car.box(car.speed * (DT * steps_ahead)), _take(objects, at + look_aheads))
+            hits = gaps.le_(TOUCH).mul_(left - steps_ahead)
+            lead[0].scatter_reduce_(0, pair, hits[0], "amax")
+            lead[1].scatter_reduce_(0, pair, hits.amax(0).mul_(car.speed.ge_(MOVING)), "amax")
+    return (NEVER - lead).long().view(2, len(agent_scene), plans)
+
+
+def _take(boxes: Boxes, flat_index: Tensor) -> Boxes:
+    return Boxes(*(values.flatten().index_select(0, flat_index.flatten()).view_as(flat_index) for values in boxes))

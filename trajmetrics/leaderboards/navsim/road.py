@@ -1,80 +1,125 @@
-"""The car against the map: drivable area, lanes, driving direction and progress."""
+"""The car against the map: drivable area, lanes, driving direction, traffic lights and progress."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from trajmetrics._core.geometry.polygons import points_in_polygons
-from trajmetrics._core.pieces import in_blocks, piece_size
-from trajmetrics._core.tensors import prefix_sums
-from trajmetrics.leaderboards.navsim.ego import Ego
-from trajmetrics.leaderboards.navsim.scene import CAR_PARK, INTERSECTION, LANE, Scene
+from trajmetrics._core.geometry.boxes import TOUCH, Boxes, separation
+from trajmetrics._core.geometry.grid import Points, candidate_pairs, meets
+from trajmetrics._core.geometry.polygons import Outlines, containing
+from trajmetrics._core.geometry.polylines import arc_length, near_line
+from trajmetrics._core.tensors import constants
+from trajmetrics.leaderboards.navsim.ego import AXLE_TO_CENTRE, HALF_LENGTH, HALF_WIDTH, Ego, Frame
+from trajmetrics.leaderboards.navsim.scene import CAR_PARK, INTERSECTION, LANE, LANE_CONNECTOR, Scene
+
+CAR_RADIUS = math.hypot(HALF_LENGTH, HALF_WIDTH) + 1e-6
+LANE_DEVIATION, LANE_KEEPING_STEPS = 0.5, 20
 
 
-class Areas(NamedTuple):
-    """Booleans ``[S, K, 41]``."""
+class Road:
+    """Where the cars `[41, S, K]` are on their maps. Each question reads only the polygons that it needs."""
 
-    off_road: Tensor
-    multiple_lanes: Tensor
-    off_route: Tensor
-    in_intersection: Tensor
+    def __init__(self, ego: Ego, scene: Scene, frame: Frame) -> None:
+        self.ego, self.scene, self.frame = ego, scene, frame
+        self.scenes = torch.arange(len(scene), device=ego.x.device).unsqueeze(1)
+        lowest = [ego.x.amin((0, 2)), ego.y.amin((0, 2)), -ego.x.amax((0, 2)), -ego.y.amax((0, 2))]
+        self.centres = Points(ego.x, ego.y, self.scenes, torch.stack(lowest))
+        self.bounds = self.centres.bounds - CAR_RADIUS
+        self.lanes = (scene.polygon_layer == LANE) | (scene.polygon_layer == LANE_CONNECTOR)
+        self.centerline = frame.local(*scene.centerline.double().unbind(-1))
+        self.off_road, self.off_route = self._areas()
+
+    def _areas(self) -> tuple[Tensor, Tensor]:
+        """`[41, S, K]`: is some corner in no drivable polygon, and is the centre in no lane of the route?
+
+        One search answers both: to it, the centres and the route's lanes of scene s are a scene of their own, S + s.
+        """
+        layer, count, (x, y) = self.scene.polygon_layer, len(self.scene), self.ego.box().corners()
+        x, y = torch.cat([x, self.ego.x[None]]), torch.cat([y, self.ego.y[None]])
+        scene = self.scenes + constants((0, 0, 0, 0, count), x).view(5, 1, 1, 1)
+        outlines = self._outlines(
+            ((layer >= 0) & (layer <= CAR_PARK)) | (self.lanes & self.scene.polygon_on_route.bool())
+        )
+        outlines.scene.add_(self.lanes.flatten().index_select(0, outlines.polygon), alpha=count)
+        inside = _covered(Points(x, y, scene, torch.cat([self.bounds, self.centres.bounds], 1)), outlines).unbind()
+        return ~(inside[0] & inside[1] & inside[2] & inside[3]), ~inside[4]
+
+    @cached_property
+    def in_intersection(self) -> Tensor:
+        """`[41, S, K]`, of the centre."""
+        return _covered(self.centres, self._outlines(self.scene.polygon_layer == INTERSECTION))
+
+    def lanes_at(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """For flat indices into `[41, S, K]`: is the car in several lanes, and is its rear axle in an intersection?"""
+        car, (_, scenes, plans), layer = self.ego.take(state), self.ego.x.shape, self.scene.polygon_layer
+        (x, y), axle = car.box().corners(), car.box(-AXLE_TO_CENTRE)
+        x, y = torch.cat([x, axle.x[None]]), torch.cat([y, axle.y[None]])
+        scene, lowest = state // plans % scenes, torch.stack([x, y, -x, -y]).amin(1)
+        bounds = x.new_full((4, scenes), torch.inf).scatter_reduce_(1, scene.expand(4, -1), lowest, "amin")
+        outlines = self._outlines((self.lanes | (layer == INTERSECTION)) & (bounds[0, :, None] < torch.inf))
+        point, polygon = containing(Points(x, y, scene, bounds), outlines, with_boundary=False)
+        which, is_corner, is_lane = point % len(state), point < 4 * len(state), self.lanes.take(polygon)
+        held, corners = (which * layer.numel() + polygon)[is_corner & is_lane].unique(return_counts=True)
+        # A lane that holds all four corners outweighs any number of others.
+        votes = torch.where(corners == 4, -layer.numel(), 1)
+        several = torch.zeros_like(state).scatter_add_(0, held // layer.numel(), votes) > 1
+        return several, torch.zeros_like(several).index_fill_(0, which[~(is_corner | is_lane)], True)
+
+    def driving_direction(self, except_in_intersections: bool) -> Tensor:
+        """1, 0.5 or 0 by the longest distance driven off the route's lanes within a second, `[S, K]`."""
+        astray = self.off_route & ~self.in_intersection if except_in_intersections else self.off_route
+        moves = torch.hypot(self.ego.x.diff(dim=0), self.ego.y.diff(dim=0)).mul_(astray[1:])
+        longest = moves.unfold(0, 11, 1).movedim(-1, 0).sum(0).amax(0)
+        return ((longest < 2).double() + (longest < 6)) / 2
+
+    def progress(self) -> Tensor:
+        """Metres gained along the centreline, `[S, K]`; never negative. All plans of a scene start at one place."""
+        x, y = (torch.cat([values[0, :, :1], values[-1]], 1) for values in (self.ego.x, self.ego.y))
+        arcs = arc_length(x, y, *self.centerline)
+        return (arcs[:, 1:] - arcs[:, :1]).clamp_min_(0)
+
+    def keeps_lane(self) -> Tensor:
+        """`[S, K]`: never far from the centreline for 2 s on end. Steps in an intersection neither count nor reset."""
+        near, counted = near_line(self.centres, *self.centerline, LANE_DEVIATION), ~self.in_intersection
+        away = (counted & ~near).cumsum(0, dtype=torch.int16)
+        return (away - (away * (counted & near)).cummax(0).values).amax(0) < LANE_KEEPING_STEPS
+
+    def runs_red_light(self, red_light: Tensor) -> Tensor:
+        """`[S, K]`: the box meets a polygon while it is red, so it has its centre in it or touches an edge."""
+        _, scenes, plans = self.ego.x.shape
+        red = red_light.bool().transpose(0, 1).flatten(1)
+        outlines = self._outlines(red.any(0).view(scenes, -1))
+        runs = red.new_zeros(scenes * plans)
+        if not len(outlines.x):
+            return runs.view(scenes, plans)
+        state, polygon = containing(self.centres, outlines, with_boundary=False)
+        runs[state[red[state // len(runs), polygon]] % len(runs)] = True
+
+        x, y, following = outlines.x, outlines.y, outlines.following()
+        run_x, run_y = x[following] - x, y[following] - y
+        heading, half_length = run_y.atan2(run_x), torch.hypot(run_x, run_y) / 2
+        edges = Boxes(x + run_x / 2, y + run_y / 2, heading.cos(), heading.sin(), half_length, torch.zeros_like(x))
+        around = edges.bounds() - CAR_RADIUS
+        kept = meets(around, outlines.scene, self.centres.bounds).nonzero()[:, 0]
+        open_plans = (~runs).nonzero()[:, 0]
+        cars = Ego(*(values.flatten(1).index_select(1, open_plans) for values in self.ego))
+        centres = Points(cars.x, cars.y, open_plans // plans, self.centres.bounds)
+        for state, edge in candidate_pairs(centres, around[:, kept], outlines.scene[kept]):
+            edge = kept.index_select(0, edge)
+            gaps = separation(cars.take(state).box(), Boxes(*(values.index_select(0, edge) for values in edges)))
+            state, edge = state[gaps <= TOUCH], edge[gaps <= TOUCH]
+            runs[open_plans[state[red[state // len(open_plans), outlines.polygon[edge]]] % len(open_plans)]] = True
+        return runs.view(scenes, plans)
+
+    def _outlines(self, chosen: Tensor) -> Outlines:
+        x, y, polygon, scene = Outlines.of(self.scene.polygon_xy, self.scene.polygon_len.clamp_min(0) * chosen)
+        return Outlines(*self.frame.local(x, y, scene), polygon, scene)
 
 
-def areas(ego: Ego, scene: Scene) -> Areas:
-    box = ego.box()
-    corners_x, corners_y = box.corners()
-    x, y = torch.stack([*corners_x, box.x, ego.x], 1), torch.stack([*corners_y, box.y, ego.y], 1)
-    inside = points_in_polygons(x.flatten(1), y.flatten(1), scene.polygon_xy, scene.polygon_len, with_boundary=False)
-    inside = inside.view(torch.uint8).unflatten(1, x.shape[1:])  # [S, 6 points, K, 41, P]; bytes reduce fastest
-    if not inside.shape[-1]:
-        nowhere = torch.zeros_like(ego.x, dtype=torch.bool)
-        return Areas(~nowhere, nowhere, ~nowhere, nowhere)
-    layer, on_route = scene.polygon_layer[:, None, None], scene.polygon_on_route[:, None, None].bool()
-
-    def among(points: Tensor, polygons: Tensor) -> Tensor:
-        return points * polygons.view(torch.uint8)
-
-    drivable = among(inside[:, :4], ((layer >= 0) & (layer <= CAR_PARK)).unsqueeze(1)).amax(-1).amin(1)
-    corners_in_lane = among(inside[:, 0] + inside[:, 1] + inside[:, 2] + inside[:, 3], layer >= LANE)
-    return Areas(
-        off_road=drivable == 0,
-        multiple_lanes=(corners_in_lane.clamp_max(1).sum(-1, dtype=torch.int16) > 1) & (corners_in_lane.amax(-1) < 4),
-        off_route=among(inside[:, 4], (layer >= LANE) & on_route).amax(-1) == 0,
-        in_intersection=among(inside[:, 5], layer == INTERSECTION).amax(-1) > 0,
-    )
-
-
-def driving_direction(ego: Ego, off_route: Tensor) -> Tensor:
-    """1, 0.5 or 0 by the longest distance driven off the route's lanes within a second, ``[S, K]``."""
-    box = ego.box()
-    moves = torch.hypot(box.x.diff(), box.y.diff()) * off_route[..., 1:]
-    longest = moves.unfold(-1, 11, 1).sum(-1).amax(-1)
-    return ((longest < 2).double() + (longest < 6)) / 2
-
-
-def progress(ego: Ego, centerline: Tensor) -> Tensor:
-    """Metres gained along the centreline by the box's centre, ``[S, K]``; never negative."""
-    box = Ego(*(values[..., :: values.shape[-1] - 1] for values in ego)).box()
-    line_x, line_y = centerline.double().movedim(-1, 0).contiguous().unsqueeze(2)
-    run_x, run_y = line_x.diff(), line_y.diff()
-    squares = run_x.square() + run_y.square()
-    lengths = squares.sqrt().nan_to_num_(0)
-    ends = prefix_sums(lengths)
-
-    def arc_length(scenes: slice, points: Tensor) -> Tensor:
-        dx, dy = points[..., :1] - line_x[scenes, :, :-1], points[..., 1:] - line_y[scenes, :, :-1]
-        share = ((dx * run_x[scenes] + dy * run_y[scenes]) / squares[scenes].clamp_min(1e-300)).clamp_(0, 1)
-        gaps = (dx - share * run_x[scenes]).square_() + (dy - share * run_y[scenes]).square_()
-        nearest = gaps.nan_to_num_(torch.inf).min(-1, keepdim=True).indices
-        return (ends[scenes] - (1 - share) * lengths[scenes]).gather(-1, nearest)
-
-    points = torch.stack([box.x.flatten(1), box.y.flatten(1)], -1)
-    return (
-        in_blocks(arc_length, points, piece_size(points) // (8 * ends.shape[-1]))
-        .view(box.x.shape)
-        .diff()[..., 0]
-        .clamp_min(0)
-    )
+def _covered(points: Points, outlines: Outlines) -> Tensor:
+    point, _ = containing(points, outlines, with_boundary=False)
+    return point.new_zeros(points.x.numel(), dtype=torch.bool).index_fill_(0, point, True).view(points.x.shape)

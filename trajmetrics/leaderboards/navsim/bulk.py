@@ -1,0 +1,99 @@
+"""Going through all scenes of a folder of caches: in worker processes, with progress, and keeping what failed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from torch.utils.data import DataLoader, Dataset
+from tqdm import tqdm
+
+from trajmetrics._core.inputs.options import check_count
+from trajmetrics.leaderboards.navsim.caches import MetricCaches, as_scene
+from trajmetrics.leaderboards.navsim.checks import check_values
+from trajmetrics.readers.errors import listed
+from trajmetrics.readers.navsim_cache import CachedScene
+from trajmetrics.readers.navsim_pack import write_pack
+
+Result = TypeVar("Result")
+
+
+def version_of(caches: MetricCaches) -> int:
+    """NAVSIM's version, by the first scene that can be read."""
+    failed = {}
+    for token in caches.tokens:
+        try:
+            return caches[token].version
+        except (OSError, ValueError) as error:
+            failed[token] = str(error)
+    raise ValueError(describe_failures(failed))
+
+
+def read_scenes(
+    caches: MetricCaches, version: int, tokens: Sequence[str]
+) -> tuple[dict[str, CachedScene], dict[str, str]]:
+    """The scenes that can be scored, and the reason for each that cannot."""
+    scenes, failed = {}, {}
+    for token in tokens:
+        try:
+            cached = caches.read(token)
+            scene = as_scene(cached)
+            if scene.version != version:
+                raise ValueError(f"its cache is of NAVSIM v{scene.version}, and the folder's first of v{version}")
+            check_values(scene)
+            scenes[token] = cached
+        except (OSError, ValueError) as error:
+            failed[token] = str(error)
+    return scenes, failed
+
+
+def describe_failures(failed: dict[str, str]) -> str:
+    token, reason = next(iter(failed.items()))
+    return f"{len(failed):,} of the scenes failed: {listed(failed)}. For {token}: {reason.rstrip('.')}."
+
+
+def in_batches(
+    work: Callable[[Sequence[str]], Result], tokens: Sequence[str], size: int, workers: int, done: int = 0
+) -> Iterator[Result]:
+    """`work` of each `size` tokens, in order. A `DataLoader` runs it: its workers end if this process is killed."""
+    batches = _Batches(work, [tokens[start : start + size] for start in range(0, len(tokens), size)])
+    loader = DataLoader(batches, batch_size=None, num_workers=check_count("workers", workers, 0), collate_fn=_as_it_is)
+    interval = 0.1 if sys.stderr.isatty() else 10  # a job's log gets progress too, but less often
+    with tqdm(total=done + len(tokens), initial=done, unit="scene", delay=1, mininterval=interval) as bar:
+        for batch, result in zip(batches.batches, loader):
+            yield result
+            bar.update(len(batch))
+
+
+class _Batches(Dataset[Any]):
+    def __init__(self, work: Callable[[Sequence[str]], Any], batches: list[Sequence[str]]) -> None:
+        self.work, self.batches = work, batches
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.work(self.batches[index])
+
+
+def _as_it_is(result: Result) -> Result:
+    return result
+
+
+def pack_caches(
+    source: Path, out: Path, *, workers: int = 0, allow_missing: bool = False
+) -> tuple[int, dict[str, str]]:
+    """Convert caches into a pack. Returns the number of scenes in it, and why each of the others failed."""
+    caches, all_failed = MetricCaches(source), {}
+
+    def scenes() -> Iterator[tuple[str, CachedScene]]:
+        for read, failed in in_batches(partial(read_scenes, caches, version_of(caches)), caches.tokens, 16, workers):
+            if failed and not allow_missing:
+                raise ValueError(f"{describe_failures(failed)} --allow-missing packs the other scenes.")
+            all_failed.update(failed)
+            yield from read.items()
+
+    return write_pack(scenes(), out), all_failed

@@ -1,0 +1,47 @@
+"""NAVSIM's `submission.pkl`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trajmetrics.readers.errors import naming
+from trajmetrics.readers.navsim_cache import STAND_INS, four_seconds
+from trajmetrics.readers.pickles import load_pickle
+
+_FIRST_STAGE = ("predictions", "first_stage_predictions")
+
+
+def is_submission(contents: Any) -> bool:
+    """Whether what a pickle holds is one of NAVSIM's submissions."""
+    return isinstance(contents, dict) and any(key in contents for key in _FIRST_STAGE)
+
+
+def read_submission(path: Path) -> dict[str, np.ndarray]:
+    """The plan of each token: float64 poses `[n, 3]` that divide the next 4 s evenly."""
+    contents = load_pickle(path, STAND_INS)
+    with naming(path):
+        if not is_submission(contents):
+            raise ValueError("it is not a NAVSIM submission, which is a dict with the key predictions")
+        if any(_seeds(contents.get("second_stage_predictions") or [])):
+            raise ValueError(
+                "it is a two-stage submission. Its second stage needs reactive traffic on nuPlan's lane graph, which "
+                "the caches do not hold, so use NAVSIM's own scorer. The first stage can be scored alone if "
+                "second_stage_predictions is left empty"
+            )
+        seeds = _seeds(next(contents[key] for key in _FIRST_STAGE if key in contents))
+        if len(seeds) != 1:
+            raise ValueError(f"it holds predictions of {len(seeds)} seeds; like NAVSIM's scorer, this takes one")
+        plans = {}
+        for token, trajectory in seeds[0].items():
+            try:
+                plans[str(token)] = four_seconds(trajectory)
+            except (AttributeError, TypeError, ValueError) as error:
+                raise ValueError(f"the plan of {token} is not a usable Trajectory: {error}") from None
+        return plans
+
+
+def _seeds(predictions: Any) -> list[dict[Any, Any]]:
+    return [predictions] if isinstance(predictions, dict) else list(predictions)
