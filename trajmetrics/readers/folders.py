@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 import re
 from pathlib import Path
@@ -32,6 +33,17 @@ def files_at(path: Path, pattern: str, kind: str) -> list[Path]:
     if not found:
         raise FileError(f"{path}: this folder holds no {kind}")
     return list(map(Path, sorted(found, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))))
+
+
+def files_by_id(path: Path, pattern: str, kind: str) -> dict[str, Path]:
+    """`files_at`, by the part of each name that the pattern's first group matches. Copies count once."""
+    files: dict[str, Path] = {}
+    for file in files_at(path, pattern, kind):
+        if not (found := re.fullmatch(pattern, file.name, re.IGNORECASE)):
+            raise FileError(f"{file}: not a folder, or a file named {kind}")
+        if (earlier := files.setdefault(found[1], file)) != file and not filecmp.cmp(earlier, file, shallow=False):
+            raise FileError(f"{file}: it has the id of {earlier}, and different content")
+    return files
 
 
 def is_clutter(name: str) -> bool:

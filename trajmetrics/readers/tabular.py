@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -85,6 +85,7 @@ def read_table(
     is_text: Callable[[str], object] = lambda name: True,
     is_wanted: Callable[[str], object] = lambda name: True,
     multiline: bool = True,
+    rename: Mapping[str, str] | None = None,
 ) -> Table:
     """A parquet file, or UTF-8 text whose header is the first line that holds the required names.
 
@@ -94,15 +95,20 @@ def read_table(
         is_text: Which columns of a text file stay strings as written. The others are parsed as numbers.
         is_wanted: Which columns to read.
         multiline: Whether a quoted cell may hold line breaks. Without them, reading is faster.
+        rename: New names for columns, by their names in lower case. The other arguments use the new names.
     """
+
+    def name_of(cell: str) -> str:
+        return (rename or {}).get(name := plain_name(cell), name)
+
     with naming(path):
         if is_parquet(path):
             with pq.ParquetFile(path) as file:
                 found = file.schema_arrow.names
-                wanted = _wanted(found, required, is_wanted)
+                wanted = _wanted(found, name_of, required, is_wanted)
                 return Table(file.read([found[i] for i in wanted.values()]).rename_columns(list(wanted)))
-        line, separator, found = _find_header(path, required)
-        wanted = _wanted(found, required, is_wanted)
+        line, separator, found = _find_header(path, name_of, required)
+        wanted = _wanted(found, name_of, required, is_wanted)
         columns = _read_text(path, line, separator, len(found), wanted, is_text, multiline)
         return Table(columns, line + 1, separator)
 
@@ -117,9 +123,9 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
-def _wanted(found: Sequence[str], required: Sequence[str], is_wanted: Callable[[str], object]) -> dict[str, int]:
+def _wanted(found: Sequence[str], name_of: Callable[[str], str], required: Sequence[str], is_wanted: Callable[[str], object]) -> dict[str, int]:
     """The position of each column to read."""
-    names = list(map(plain_name, found))
+    names = list(map(name_of, found))
     if missing := [name for name in required if name not in names]:
         raise ValueError(f"no column named {', '.join(missing)}; found: {', '.join(found)[:300] or 'none'}")
     wanted = {name: i for i, name in enumerate(names) if name and (name in required or is_wanted(name))}
@@ -128,7 +134,7 @@ def _wanted(found: Sequence[str], required: Sequence[str], is_wanted: Callable[[
     return wanted
 
 
-def _find_header(path: Path, required: Sequence[str]) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, name_of: Callable[[str], str], required: Sequence[str]) -> tuple[int, str, list[str]]:
     """The number, separator and cells of the first line with the most required names."""
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -142,7 +148,7 @@ def _find_header(path: Path, required: Sequence[str]) -> tuple[int, str, list[st
     ]
     if not candidates:
         raise ValueError("the file is empty")
-    return max(candidates, key=lambda candidate: len(set(required).intersection(map(plain_name, candidate[2]))))
+    return max(candidates, key=lambda candidate: len(set(required).intersection(map(name_of, candidate[2]))))
 
 
 def _read_text(

@@ -1,0 +1,163 @@
+"""Tables with a row for each point."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trajmetrics.readers.errors import naming, needs_extra
+from trajmetrics.readers.eth_ucy import is_recording, read_recording
+from trajmetrics.readers.tabular import Table, plain_name, read_table
+
+with needs_extra("tables"):
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+TIMES = ("t", "step", "timestep", "frame")
+_ALIASES = {"mode_id": "mode", "probs": "prob", "probability": "prob", "valid": "valid_mask", "is_valid": "valid_mask"}
+_is_id = re.compile(r"(.*_)?id").fullmatch
+_is_like_a_mask = re.compile(r"(.*_)?(mask|observed|valid|avail\w*)").fullmatch
+
+
+class Points(NamedTuple):
+    """The R rows of a table, in the file's order, which belong to S samples.
+
+    Attributes:
+        ids: A `pyarrow.Table` of strings with a row for each sample, and the table's id columns.
+        sample: `[R]`, each point's row in `ids`.
+        columns: `[R]` each: `x`, `y`, the time columns, and `mode`, `prob` and `valid_mask` if the table has them.
+    """
+
+    ids: Any
+    sample: np.ndarray
+    columns: dict[str, np.ndarray]
+
+
+def read_points(*paths: str | Path, rename: Mapping[str, str] | None = None) -> Points:
+    """CSV, TSV, parquet or ETH/UCY files, as one table.
+
+    Args:
+        paths: Files with the same columns.
+        rename: New names for columns. A column whose new name is empty is left out.
+    """
+    names = _ALIASES | {plain_name(old): new for old, new in (rename or {}).items()}
+    parts: list[Points] = []
+    for path in map(Path, paths):
+        with naming(path):
+            parts.append(_points(_read(path, names)))
+            if differing := {*parts[0].ids.column_names, *parts[0].columns} ^ {
+                *parts[-1].ids.column_names,
+                *parts[-1].columns,
+            }:
+                raise ValueError(f"only one of it and {paths[0]} has the column {', '.join(sorted(differing))}")
+    if len(parts) == 1:
+        return parts[0]
+    ids, codes = _distinct(pa.concat_tables([part.ids for part in parts]))
+    starts = np.cumsum([0, *(part.ids.num_rows for part in parts)])
+    sample = np.concatenate([codes[start + part.sample] for start, part in zip(starts, parts)])
+    return Points(ids, sample, {name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns})
+
+
+def joined_ids(ids: Any) -> Any:
+    """One string for each row of a table of ids, equal where all of its ids are."""
+    return pc.binary_join_element_wise(*ids.columns, "\x1f").combine_chunks()
+
+
+def _read(path: Path, rename: Mapping[str, str]) -> Table:
+    if is_recording(path):
+        table = read_recording(path)
+        return Table(table.columns.rename_columns([rename.get(name, name) for name in table.names]))
+
+    def is_wanted(name: str) -> object:
+        return name in (*TIMES, "mode", "prob") or _is_id(name) or _is_like_a_mask(name)
+
+    return read_table(path, ("x", "y"), _is_id, is_wanted, multiline=False, rename=rename)
+
+
+def _points(table: Table) -> Points:
+    if not len(table):
+        raise ValueError("the table has no rows")
+    if not set(TIMES) & set(table.names):
+        raise ValueError(f"no time column: name one {', '.join(TIMES[:-1])} or {TIMES[-1]}, or use --rename")
+    columns = {}
+    for name in table.names:
+        if name in ("x", "y", "prob"):
+            columns[name] = table.numbers(name)
+        elif name in TIMES:
+            columns[name] = _times(table, name)
+        elif name == "mode":
+            columns[name] = _filled(table, name, _mode_numbers(table))
+        elif name == "valid_mask":
+            is_flag = pa.types.is_boolean(table.columns[name].type)
+            flags = table.columns[name].cast(pa.int8()).to_numpy() if is_flag else table.numbers(name)
+            columns[name] = _filled(table, name, flags) != 0
+        elif not _is_id(name):
+            raise ValueError(
+                f"the column {name} would not be read. If it is true where the truth was observed, "
+                f"use --rename {name}=valid_mask; to ignore it, use --rename {name}="
+            )
+    return Points(*_samples(table), columns)
+
+
+def _times(table: Table, name: str) -> np.ndarray:
+    """Rounded, so that 3 * 0.1 is 0.3."""
+    times = _filled(table, name, table.numbers(name))
+    if times.dtype == np.float32:
+        encoded = pa.array(times).dictionary_encode()
+        times = encoded.dictionary.cast(pa.string()).cast(pa.float64()).to_numpy()[encoded.indices.to_numpy()]
+    return times.round(6) if times.dtype.kind == "f" else times.astype(np.int64, copy=False)
+
+
+def _mode_numbers(table: Table) -> np.ndarray:
+    try:
+        return table.numbers("mode")
+    except ValueError:  # names, which count in the order of their first rows
+        return table.columns["mode"].combine_chunks().dictionary_encode().indices.to_numpy(zero_copy_only=False)
+
+
+def _filled(table: Table, name: str, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        raise ValueError(f"{table.where(int(finite.argmin()))}: {name} is empty or not finite")
+    return values
+
+
+def _samples(table: Table) -> tuple[Any, np.ndarray]:
+    """Text is slow, so it is read only on the rows where some id changes."""
+    names = sorted(filter(_is_id, table.names))
+    if not names:
+        return pa.table({"id": [""]}), np.zeros(len(table), np.int32)
+    changes = np.arange(len(table)) == 0
+    for name in names:
+        column = table.columns[name]
+        if column.null_count:
+            raise ValueError(f"{table.where(pc.index(column.is_null(), True).as_py())}: {name} is empty")
+        changes[1:] |= pc.not_equal(column[1:], column[:-1]).to_numpy()
+    ids, codes = _distinct(table.columns.select(names).filter(pa.array(changes)))
+    ids, merged = _distinct(pa.table([_plain_ids(column) for column in ids.columns], names))
+    return ids, np.repeat(merged[codes], np.diff(np.flatnonzero(changes), append=len(table)))
+
+
+def _plain_ids(column: Any) -> Any:
+    """ETH/UCY writes the id 7 as 7.0."""
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return text if pa.types.is_integer(column.type) else pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+
+
+def _distinct(ids: Any) -> tuple[Any, np.ndarray]:
+    """The distinct rows in the order of their first appearance, and the number of each row among them."""
+    codes = None
+    for column in ids.columns:
+        plain = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+        own = _numbered(plain.combine_chunks())
+        codes = own if codes is None else _numbered(pa.array(codes.astype(np.int64) * len(own) + own))
+    assert codes is not None
+    is_first = np.diff(np.maximum.accumulate(codes), prepend=-1) > 0
+    return ids.filter(pa.array(is_first)), codes
+
+
+def _numbered(values: Any) -> np.ndarray:
+    return values.dictionary_encode().indices.to_numpy()
