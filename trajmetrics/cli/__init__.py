@@ -1,8 +1,9 @@
-"""The ``trajmetrics`` command."""
+"""The `trajmetrics` command."""
 
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from trajmetrics import __version__
-from trajmetrics.cli import compare, demo, score
+from trajmetrics.cli import compare, demo, options, score
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,8 +37,16 @@ def main(argv: Sequence[str] | None = None) -> None:
         try:
             args.run(args)
         except (ImportError, OSError, ValueError) as error:
-            parser.exit(1, _one_line("error", error))
-    sys.stderr.writelines(dict.fromkeys(_one_line("warning", warning.message) for warning in caught))
+            parser.exit(1, _one_line("error", error) if _speaks() else None)
+        except KeyboardInterrupt:
+            parser.exit(130, _one_line("error", "interrupted"))
+    if _speaks():
+        sys.stderr.writelines(dict.fromkeys(_one_line("warning", warning.message) for warning in caught))
+
+
+def _speaks() -> bool:
+    """Every rank meets the same errors and warnings, and the first one reports them."""
+    return not options.is_under_torchrun() or os.environ["RANK"] == "0"
 
 
 def _one_line(kind: str, message: object) -> str:

@@ -1,27 +1,23 @@
-"""The options that ``score`` and ``compare`` share, and the metric that they describe."""
+"""The options that `score` and `compare` share."""
 
 from __future__ import annotations
 
 import argparse
+import dataclasses
+import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import torch
+import torch.distributed as dist
 
-from trajmetrics import DisplacementMetrics, TrajectoryMetric, leaderboards
-
-#: Each benchmark's class, and the options that it takes.
-BENCHMARKS: dict[str | None, tuple[type[TrajectoryMetric], tuple[str, ...]]] = {
-    None: (DisplacementMetrics, ("time_step", "horizons", "k", "select")),
-    "argoverse": (leaderboards.Argoverse, ("k",)),
-    "argoverse-multiworld": (leaderboards.ArgoverseMultiWorld, ("k",)),
-    "nuscenes": (leaderboards.NuScenes, ("k",)),
-    "ethucy": (leaderboards.EthUcy, ()),
-    "waymo": (leaderboards.WaymoMotion, ()),
-    "navsim": (leaderboards.NavsimPDM, ("time_step",)),
-}
+from trajmetrics import TrajectoryMetric
+from trajmetrics.readers.nuscenes import SPLITS
+from trajmetrics.scoring.request import Request
+from trajmetrics.scoring.table import BENCHMARKS
 
 _BEST_MODE = {
     None: "min_ade takes the mode with the lowest whole-path ADE, min_fde the nearest at each horizon",
@@ -34,39 +30,54 @@ _BEST_MODE = {
 def add_arguments(parser: argparse.ArgumentParser, files: str, files_help: str) -> None:
     add = parser.add_argument
     add("files", nargs="*", action="extend", type=Path, metavar=files, help=files_help)
-    add("--benchmark", choices=[name for name in BENCHMARKS if name], help="default: ADE, FDE, minADE and minFDE")
+    add("--truth", "--scenarios", type=Path, metavar="PATH", help="the ground truth, unless the predictions carry it")
+    benchmarks = [name for name in BENCHMARKS if name]
+    add("--benchmark", choices=benchmarks, help="default: a submission's own, or else ADE, FDE, minADE and minFDE")
     add("--json", action="store_true", help="print one flat JSON object, with null for NaN")
     add("--time-step", type=float, metavar="SECONDS", help="between steps (default: 0.1)")
     add("--horizons", nargs="+", action=_Counts, metavar="STEP", help="counted from 1 (default: 5 10 30 50)")
     add("-k", nargs="+", action=_Counts, help="keep this many of the best-scored modes")
     add("--select", choices=("ade", "fde", "horizon"), help="which mode is best")
-    add("--subsets", type=lambda names: names.split(","), default=(), metavar="A,B", help="what `subset` indexes")
+    add("--subsets", type=lambda names: names.split(","), metavar="A,B", help="what `subset` indexes")
     add("--device", default="cpu", help="such as cuda (default: cpu)")
-    add("--scenarios", type=Path, metavar="FOLDER", help="Argoverse 2's scenarios, for a submission in parquet")
-    add("--allow-missing", action="store_true", help="score a submission that lacks scenarios or tracks")
+    add("--rename", type=_renaming, metavar="OLD=NEW,...", help="other names for arrays or columns")
+    add("--split", choices=SPLITS, help="of nuScenes (default: val)")
+    add("--allow-missing", action="store_true", help="score the samples that both the predictions and the truth have")
+    add("--workers", type=int, default=1, metavar="N", help="processes that share the shards; 0 for one on each core")
 
 
-def build_metric(args: argparse.Namespace) -> TrajectoryMetric:
-    benchmark = args.benchmark or ("argoverse" if args.scenarios else None)
-    cls, accepted = BENCHMARKS[benchmark]
-    options: dict[str, Any] = {}
-    for name in BENCHMARKS[None][1]:
-        if getattr(args, name) is not None:
-            if name not in accepted:
-                flag = "-k" if name == "k" else f"--{name.replace('_', '-')}"
-                raise ValueError(f"The benchmark {benchmark} has its own rules, and takes no {flag}.")
-            options["timestep_horizons" if name == "horizons" else name] = getattr(args, name)
-    metric = cls(**options, subsets=args.subsets, error_bars=True)
+@contextmanager
+def request_of(args: argparse.Namespace) -> Iterator[Request]:
+    """Under torchrun, the ranks share the work. They exchange only per-sample values, so gloo serves any device."""
+    names = [field.name for field in dataclasses.fields(Request) if field.name in args]
+    request = Request(**{name: getattr(args, name) for name in names})
+    request.distributed = is_under_torchrun() and not dist.is_initialized()
+    if request.distributed and request.device == "cuda":
+        request.device = f"cuda:{os.environ['LOCAL_RANK']}"
+    if request.distributed:
+        dist.init_process_group("gloo")
     try:
-        return metric.to(args.device)
-    except (AssertionError, ImportError, RuntimeError) as error:  # torch asserts that it was built for CUDA
-        raise ValueError(f"--device {args.device} cannot be used with torch {torch.__version__}: {error}") from None
+        yield request
+    finally:
+        if request.distributed:
+            dist.destroy_process_group()
+
+
+def is_under_torchrun() -> bool:
+    return dist.is_available() and dist.is_torchelastic_launched()
 
 
 def convention(metric: TrajectoryMetric) -> str:
     rules = metric.convention or f"ade and fde average the modes; {_BEST_MODE[metric.settings.get('select')]}"
     options = ", ".join(f"{name}={value!r}" for name, value in metric.settings.items() if name != "error_bars")
     return f"{type(metric).__name__}({options})\nConvention: {rules}"
+
+
+def _renaming(text: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(old and sign for old, sign, _ in pairs):
+        raise argparse.ArgumentTypeError(f"takes pairs such as pred=pred_xyz,target=gt_xyz, got {text!r}")
+    return {old.strip(): new.strip() for old, _, new in pairs}
 
 
 class _Counts(argparse.Action):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 
 from trajmetrics._core.tally.keys import split_horizon
+from trajmetrics.scoring.jobs import without_nan
 
 
 def by_horizon(values: Mapping[str, float]) -> str:
@@ -23,8 +23,7 @@ def by_horizon(values: Mapping[str, float]) -> str:
 
 
 def as_json(values: Mapping[str, float]) -> str:
-    """JSON has no NaN, so it is written as null."""
-    return json.dumps({key: value if math.isfinite(value) else None for key, value in values.items()}, indent=2)
+    return json.dumps(without_nan(values), indent=2)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

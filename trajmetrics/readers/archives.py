@@ -18,6 +18,7 @@ from trajmetrics.readers.folders import is_clutter
 MAX_UNPACKED_BYTES = 2**31
 _TOO_LARGE = "it unpacks to more than the limit of 2 GiB"
 _CHUNK = 2**20
+_ZIP, _GZIP = (b"PK\x03\x04", b"PK\x05\x06"), b"\x1f\x8b"
 
 
 def read_members(path: Path) -> Iterator[tuple[str, bytes]]:
@@ -34,14 +35,23 @@ def read_members(path: Path) -> Iterator[tuple[str, bytes]]:
             raise ValueError("the archive holds no file")
 
 
+def is_archive(head: bytes) -> bool:
+    """Whether a file that begins with these bytes is a zip, gzip or tar."""
+    return head.startswith((*_ZIP, _GZIP)) or _is_tar(head)
+
+
+def _is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar"
+
+
 def _members(path: Path) -> Iterator[tuple[str, bytes]]:
     with path.open("rb") as file:
         magic = file.peek(4)
-        if magic.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        if magic.startswith(_ZIP):
             yield from _zip_members(file)
             return
-        stream: Any = gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
-        is_tar = stream.read(262)[257:] == b"ustar"
+        stream: Any = gzip.GzipFile(fileobj=file) if magic.startswith(_GZIP) else file
+        is_tar = _is_tar(stream.read(512))
         stream.seek(0)
         if is_tar:
             yield from _tar_members(_Limited(stream))
@@ -63,7 +73,7 @@ def _zip_members(file: Any) -> Iterator[tuple[str, bytes]]:
 
 def _tar_members(stream: _Limited) -> Iterator[tuple[str, bytes]]:
     # With ignore_zeros the stream is read to its end, where gzip keeps its checksum, and joined archives are whole.
-    with tarfile.open(fileobj=stream, mode="r|", ignore_zeros=True) as archive:
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=_CHUNK // 16, ignore_zeros=True) as archive:
         declared = 0
         for entry in archive:
             declared += entry.size

@@ -64,7 +64,12 @@ def read_points(*paths: str | Path, rename: Mapping[str, str] | None = None) -> 
 
 def joined_ids(ids: Any) -> Any:
     """One string for each row of a table of ids, equal where all of its ids are."""
-    return pc.binary_join_element_wise(*ids.columns, "\x1f").combine_chunks()
+    return pc.binary_join_element_wise(*ids.columns, " \x1f").combine_chunks()
+
+
+def positions_among(names: Any, known: Any) -> np.ndarray:
+    """Where each of the names first occurs in `known`, or -1."""
+    return pc.index_in(names, known).fill_null(-1).to_numpy().astype(np.int64)
 
 
 def _read(path: Path, rename: Mapping[str, str]) -> Table:

@@ -1,0 +1,90 @@
+"""The files that scoring writes: whole or not at all, and never over an input."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trajmetrics._core.tally.scores import Scores
+from trajmetrics.metrics.base import TrajectoryMetric
+from trajmetrics.readers.errors import naming
+from trajmetrics.scoring.per_sample import PerSample
+from trajmetrics.scoring.probe import Probe
+from trajmetrics.scoring.recognition import SUFFIXES
+from trajmetrics.scoring.sources import Batch
+
+_TEXT = (".csv", ".tsv", ".txt")
+_COLUMN_X = re.compile(rb'(^|[,;\t| ])"?x"?[,;\t| ]', re.IGNORECASE | re.MULTILINE)
+
+
+class Outputs:
+    """The per-sample table and the plot. Their paths are checked before anything is read."""
+
+    def __init__(self, per_sample: Any, plot: Any, inputs: Sequence[Path], truth: Path | None) -> None:
+        self.table_path, self.plot_path = (None if path is None else Path(path) for path in (per_sample, plot))
+        if self.table_path and self.plot_path and self.table_path.resolve() == self.plot_path.resolve():
+            raise ValueError(f"{self.plot_path}: --plot and --per-sample need a file each")
+        for path in filter(None, (self.table_path, self.plot_path)):
+            with naming(path):
+                _check(path, [*inputs, *filter(None, [truth])])
+        self.table, self.figure = PerSample(), self.plot_path and _figure(self.plot_path)
+
+    def add(self, batch: Batch, blocks: Sequence[Scores]) -> None:
+        if self.table_path:
+            self.table.add(batch, blocks)
+
+    def write(self, metric: TrajectoryMetric, values: Mapping[str, float], omitted: tuple[str, ...]) -> None:
+        if self.table_path:
+            with _whole(self.table_path) as path:
+                self.table.write(path, omitted)
+        if self.plot_path and self.figure:
+            with _whole(self.plot_path) as path:
+                metric.plot(values, self.figure.add_subplot())
+                self.figure.savefig(path, format=self.plot_path.suffix[1:] or "png", dpi=150)
+
+
+def _check(path: Path, inputs: Sequence[Path]) -> None:
+    # By its kind too: in `--plot shard*.npz` the first shard is no input.
+    is_like_an_input = path.resolve().suffix.lower() in set(SUFFIXES) - set(_TEXT)
+    if path.is_file():
+        head = Probe(path).head
+        is_earlier_output = head.startswith(b"file,")
+        in_truth = any(path.resolve().is_relative_to(one.resolve()) for one in inputs) and path.suffix != ".png"
+        holds_points = path.suffix.lower() in _TEXT and _COLUMN_X.search(head)
+        is_like_an_input |= any(map(path.samefile, inputs)) or bool((in_truth or holds_points) and not is_earlier_output)
+    if is_like_an_input:
+        raise ValueError("this is an input, or is like one, and will not be overwritten")
+    if path.is_dir() or not path.parent.is_dir():
+        raise ValueError("an output must be a file in a folder that exists")
+
+
+def _figure(path: Path) -> Any:
+    from trajmetrics.plot import plt  # needs an extra
+
+    figure = plt.Figure(layout="constrained")
+    if path.suffix and path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise ValueError(f"{path}: not the name of an image, such as a .png, .pdf or .svg")
+    return figure
+
+
+@contextmanager
+def _whole(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` only if all goes well."""
+    with naming(path):
+        if path.exists() and not path.is_file():  # such as a pipe
+            yield path
+            return
+        target = path.resolve()
+        draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.part")
+        try:
+            yield draft
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)

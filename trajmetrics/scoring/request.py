@@ -1,0 +1,50 @@
+"""What the user asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trajmetrics._core.inputs.options import check_count, check_counts
+
+
+@dataclass
+class Request:
+    """The options that scoring and comparing share. docs/command.md explains each."""
+
+    truth: Any = None  # a Path, once constructed
+    benchmark: str | None = None
+    time_step: float | None = None
+    horizons: Any = None
+    k: Any = None
+    select: str | None = None
+    subsets: Sequence[str] | None = None
+    rename: Mapping[str, str] | None = None
+    split: str | None = None
+    allow_missing: bool = False
+    device: str | torch.device = "cpu"
+    workers: int = 1
+    distributed: bool = False
+
+    def __post_init__(self) -> None:
+        self.truth = None if self.truth is None else Path(self.truth)
+        self.workers = check_count("--workers", self.workers, 0)
+        self.horizons = None if self.horizons is None else check_counts("horizons", self.horizons)
+        if not isinstance(self.rename or {}, Mapping):
+            raise ValueError(f"rename takes a dict of saved names to new ones, got {self.rename!r}.")
+        try:
+            torch.zeros(1, device=self.device)
+        except (AssertionError, ImportError, RuntimeError) as error:  # torch asserts that it was built for CUDA
+            raise ValueError(f"--device {self.device} cannot be used with torch {torch.__version__}: {error}") from None
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """Those of the options that the user set."""
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+def flag(option: str) -> str:
+    return "-k" if option == "k" else f"--{option.replace('_', '-')}"
