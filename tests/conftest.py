@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import torch
 from hypothesis import settings
 
 from trajmetrics.cli import main
+
+NEED_EXTRAS = r"trajmetrics\.readers\.(argoverse.|eth_ucy|points|protos|tabular|tfrecord|waymo_.*)"
 
 os.environ["MPLBACKEND"] = "Agg"
 os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
@@ -56,6 +59,22 @@ def refused(command):
         return err
 
     return run
+
+
+@pytest.fixture
+def without(monkeypatch):
+    """Makes a library look as if it were not installed, to the modules that are imported on use."""
+
+    def hide(library):
+        for name, module in list(sys.modules.items()):
+            if name.startswith("trajmetrics.scoring.formats.") or re.fullmatch(NEED_EXTRAS, name):
+                package, _, attribute = name.rpartition(".")
+                monkeypatch.delitem(sys.modules, name)
+                if getattr(sys.modules[package], attribute, None) is module:
+                    monkeypatch.delattr(sys.modules[package], attribute)
+        monkeypatch.setitem(sys.modules, library, None)
+
+    return hide
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,6 @@ scenario a (0.5, 0.25, 0.25): track 1: 4, 0.5, 2. Scenario b (0.25, 0.75): track
 
 import csv
 import json
-import sys
 from pathlib import Path
 
 import pyarrow as pa
@@ -83,19 +82,34 @@ def test_a_bad_row_is_named(refused, change, cause):
     assert cause in refused("score", file, "--scenarios", "val", *MULTI_WORLD)
 
 
-def test_bad_files_are_named(refused, monkeypatch):
+def test_bad_files_are_named(refused, without):
     assert "--scenarios" in refused("score", SUBMISSION)
-    assert "nowhere: no scenario_" in refused("score", SUBMISSION, "--scenarios", "nowhere")
-    assert "another file" in refused("score", SUBMISSION, edited(list), "--scenarios", "val")
+    assert "nowhere: No such file" in refused("score", SUBMISSION, "--scenarios", "nowhere")
     assert "found: track_id" in refused("score", "val/a/scenario_a.parquet", "--scenarios", "val")
     assert "overwritten" in refused("score", SUBMISSION, "--scenarios", "val", "--plot", "val/a/scenario_a.parquet")
     Path("cut.parquet").write_bytes(SUBMISSION.read_bytes()[:999])
     assert "cut.parquet" in refused("score", "cut.parquet", "--scenarios", "val")
     write_scenario("a", {"1": 3}, steps=50)
     assert "scenario_a.parquet: no scored track has a future" in refused("score", SUBMISSION, "--scenarios", "val")
-    monkeypatch.delitem(sys.modules, "trajmetrics.cli.av2")
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    without("pyarrow")
     assert 'pip install ".[av2]"' in refused("score", SUBMISSION, "--scenarios", "val")
+
+
+def test_repeated_rows_count_once(command, refused):
+    def values(*files):
+        return json.loads(command("score", *files, "--truth", "val", "--json", *MULTI_WORLD)[1])
+
+    want = values(SUBMISSION)
+    assert values(SUBMISSION, edited(list)) == want
+    for again in (slice(None), slice(4, None), slice(1)):
+        assert values(edited(lambda rows, again=again: rows + rows[again])) == want
+    moved = {"predicted_trajectory_y": [7.0] * 60}
+    file = edited(lambda rows: rows + [row | moved for row in rows[4:]])
+    assert "track 1 in a, whose probabilities sum to 2, occurs twice" in refused("score", file, "--truth", "val")
+    file = edited(lambda rows: [row | moved for row in rows])
+    assert "different values" in refused("score", SUBMISSION, file, "--truth", "val")
+    collapsed = edited(lambda rows: [row | moved | {"probability": 0.5} for row in rows[:6]])
+    assert values(collapsed)["joint_brier_min_fde/k=6"] == 7 + 0.5**2
 
 
 def test_two_submissions_compared(command):

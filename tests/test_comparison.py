@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import NAN, on_x_axis
+from tests.catalogue import batch, rows
+from tests.helpers import NAN, on_x_axis, scored
 from trajmetrics import FDE, JointMinFDE, MetricWarning, compare
+from trajmetrics.comparison import bootstrap, waymo
+from trajmetrics.leaderboards import WaymoMotion
 
 
 def run(errors, **inputs):
@@ -78,8 +81,8 @@ def test_the_command(command, refused):
     errors, gains = torch.rand(30), torch.rand(30)
     Path("b").mkdir()
     np.savez("a.npz", **run(errors))
-    for name, part in (("b/2.pt", slice(10)), ("b/10.pt", slice(10, None))):
-        torch.save(run((errors + gains)[part]), name)
+    for name, part in (("b/2.npz", slice(10)), ("b/10.npz", slice(10, None))):
+        np.savez(name, **run((errors + gains)[part]))
     values = json.loads(command("compare", "a.npz", "b", "--json", "--seed", "3")[1])
     want = compare(run(errors), run(errors + gains), seed=3)["min_fde"]
     assert [values["min_fde" + end] for end in ("_a", "_b", "", "_low", "_high")] == list(want)
@@ -90,3 +93,63 @@ def test_the_command(command, refused):
     assert "a.npz and c.npz: The ground truth" in refused("compare", "a.npz", "c.npz")
     assert "two runs" in refused("compare", "a.npz")
     assert "confidence" in refused("compare", "a.npz", "b", "--confidence", "95")
+
+
+def test_runs_with_ids_pair_in_any_order(command, refused):
+    errors = 10.0 * torch.arange(6)
+    np.savez("a.npz", **run(errors, id=list("abcdef")))
+    np.savez("b.npz", **run(errors.flip(0) + 1, id=list("fedcba")))
+    values = json.loads(command("compare", "a.npz", "b.npz", "--json")[1])
+    assert (values["fde_low"], values["fde"], values["fde_high"]) == (1, 1, 1)
+    np.savez("b.npz", **run(errors[1:] + 1, id=list("bcdez")))
+    assert "differ in 3 scene(s), first in id a" in refused("compare", "a.npz", "b.npz")
+    values = json.loads(command("compare", "a.npz", "b.npz", "--json", "--allow-missing")[1])
+    assert (values["fde_a"], values["fde_b"]) == (25, 26)
+
+
+def test_clusters_of_many_scenes_give_the_standard_interval():
+    gains = torch.empty(5 * bootstrap.CLUSTERS).exponential_().sort().values
+    result = compare(run(torch.zeros_like(gains)), run(gains), FDE())["fde"]
+    assert result.difference == pytest.approx(gains.double().mean().item())
+    assert result.high - result.low == pytest.approx(2 * 1.96 * gains.std().item() / len(gains) ** 0.5, rel=0.06)
+
+
+def waymo_runs(scenes):
+    a = batch(WaymoMotion, scenes)
+    b = a | {"prediction_score": torch.rand(a["prediction_score"].shape)}
+    b["prediction_trajectory"] = a["prediction_trajectory"] + 0.5 * torch.randn(a["prediction_trajectory"].shape)
+    return a, b
+
+
+def test_a_resample_of_waymo_keys_is_the_metric_of_the_drawn_scenes(monkeypatch):
+    runs, drawn = waymo_runs(12), torch.tensor([0, 0, 0, 2, 3, 3, 5, 7, 8, 8, 9, 11])
+    weights = drawn.bincount().double().unsqueeze(1)
+    monkeypatch.setattr(bootstrap.Bootstrap, "_weights", lambda *_: [weights])
+    results = compare(*runs, WaymoMotion())
+    whole, resampled = ([scored(WaymoMotion(), **rows(one, index)) for one in runs] for index in (slice(None), drawn))
+    assert {"map", "soft_map", "min_ade"} <= resampled[0].keys() <= whole[0].keys() <= results.keys()
+    for key, result in results.items():
+        if key in whole[0]:
+            assert (result.a, result.b) == pytest.approx((whole[0][key], whole[1][key]), abs=1e-6)
+        if key in resampled[0]:
+            assert result.low == pytest.approx(resampled[1][key] - resampled[0][key], abs=1e-5), key
+
+
+def test_fewer_thresholds_barely_move_the_interval_of_map(monkeypatch):
+    a, b = waymo_runs(1500)
+    b["prediction_trajectory"] = a["prediction_trajectory"]
+    monkeypatch.setattr(waymo, "THRESHOLDS", 32)
+    coarse = compare(a, b, WaymoMotion(), resamples=100)["map"]
+    monkeypatch.setattr(waymo, "THRESHOLDS", 10**6)
+    exact = compare(a, b, WaymoMotion(), resamples=100)["map"]
+    assert coarse[:2] == exact[:2]
+    assert coarse == pytest.approx(exact, abs=0.1 * (exact.high - exact.low))
+
+
+def test_the_default_device_plays_no_part():
+    a, b = (one | {"subset": torch.arange(7) % 2} for one in waymo_runs(7))
+    plain = run([1, 2, 3], scene_index=torch.tensor([0, 0, 1])), run([2, 4, 3])
+    for runs, metric in [((a, b), WaymoMotion(subsets=["even", "odd"])), (plain, FDE())]:
+        want = compare(*runs, metric, resamples=100)
+        with torch.device("meta"):
+            assert str(compare(*runs, metric, resamples=100)) == str(want)

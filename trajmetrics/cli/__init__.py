@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,7 +38,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         try:
             args.run(args)
         except (ImportError, OSError, ValueError) as error:
-            parser.exit(1, _one_line("error", error) if _speaks() else None)
+            if not _speaks():  # torchrun ends this rank once the first has reported the same error
+                time.sleep(30)
+            parser.exit(1, _one_line("error", error))
         except KeyboardInterrupt:
             parser.exit(130, _one_line("error", "interrupted"))
     if _speaks():

@@ -28,7 +28,9 @@ def truth_checksums(inputs: Mapping[str, Any], rows: int, only_xy: bool = True) 
     columns = [[0] * rows, [_UNKNOWN if is_narrow else 0] * rows]
     for name, tensor in tensors.items():
         step = max(1, CPU_PIECE // max(1, tensor.shape[1:].numel()))
-        for piece in (slice(start, start + step) for start in range(0, rows if tensor.shape[:1] == (rows,) else 0, step)):
+        for piece in (
+            slice(start, start + step) for start in range(0, rows if tensor.shape[:1] == (rows,) else 0, step)
+        ):
             values = tensor[piece]
             if name == "gt_xyz":  # without what no metric reads
                 values = values[..., : 2 if only_xy else None]

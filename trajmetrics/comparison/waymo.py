@@ -94,7 +94,7 @@ class _Precision:
         for owners, starts in self._bags:
             sums = embedding_bag(owners, weights, starts, mode="sum").t().unflatten(1, (horizons, -1))
             best, misses, further = sums[..., 1:].unflatten(-1, (len(_LABELS), -1)).cumsum(-1).unbind(-2)
-            totals.append(precision.average_precisions(best, misses, further, sums[..., 0]))
+            totals.append(_average_precisions(best, misses, further, sums[..., 0]))
             buckets.append(sums[..., 0] > 0)
         means = torch.stack(totals).double().sum(0) / torch.stack(buckets).sum(0)
         return means.transpose(0, 1).flatten(1) + self._offset
@@ -123,3 +123,10 @@ def _bags(rows: Tensor, owner: Tensor) -> tuple[Tensor, Tensor]:
             sizes.append(ends.diff(prepend=ends.new_zeros(1)))
     lengths = torch.cat(sizes)
     return torch.cat(owners), lengths.cumsum(0) - lengths
+
+
+def _average_precisions(best: Tensor, misses: Tensor, further: Tensor, groups: Tensor) -> Tensor:
+    found = best / torch.stack([best + misses + further, best + misses]).clamp_min(1)
+    envelope = found.flip(-1).cummax(-1).values.flip(-1)
+    gained = best.diff(prepend=best.new_zeros(*best.shape[:-1], 1))
+    return (gained * envelope).sum(-1) / groups.clamp_min(1)

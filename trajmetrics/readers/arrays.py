@@ -36,7 +36,9 @@ class Arrays(Mapping[str, Any]):
             if isinstance(array, np.ndarray) and array.dtype.hasobject:
                 raise ValueError("it is not a regular array of numbers or text")
         except ValueError as error:
-            hint = " Loading objects could run code: save numbers, or text with .astype(str)." * ("pickle" in str(error))
+            hint = " Loading objects could run code: save numbers, or text with .astype(str)." * (
+                "pickle" in str(error)
+            )
             raise ValueError(f"cannot read the array {name}: {error}.{hint}") from error
         return np.char.decode(array, "utf-8") if isinstance(array, np.ndarray) and array.dtype.kind == "S" else array
 

@@ -123,7 +123,9 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
-def _wanted(found: Sequence[str], name_of: Callable[[str], str], required: Sequence[str], is_wanted: Callable[[str], object]) -> dict[str, int]:
+def _wanted(
+    found: Sequence[str], name_of: Callable[[str], str], required: Sequence[str], is_wanted: Callable[[str], object]
+) -> dict[str, int]:
     """The position of each column to read."""
     names = list(map(name_of, found))
     if missing := [name for name in required if name not in names]:

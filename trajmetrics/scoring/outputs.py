@@ -56,7 +56,9 @@ def _check(path: Path, inputs: Sequence[Path]) -> None:
         is_earlier_output = head.startswith(b"file,")
         in_truth = any(path.resolve().is_relative_to(one.resolve()) for one in inputs) and path.suffix != ".png"
         holds_points = path.suffix.lower() in _TEXT and _COLUMN_X.search(head)
-        is_like_an_input |= any(map(path.samefile, inputs)) or bool((in_truth or holds_points) and not is_earlier_output)
+        is_like_an_input |= any(map(path.samefile, inputs)) or bool(
+            (in_truth or holds_points) and not is_earlier_output
+        )
     if is_like_an_input:
         raise ValueError("this is an input, or is like one, and will not be overwritten")
     if path.is_dir() or not path.parent.is_dir():

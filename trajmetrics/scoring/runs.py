@@ -65,7 +65,9 @@ class _Seen:
         names = {"scores" if name in ("probs", "logits") else name for name in measured.given}
         first, expected = self.first = self.first or (batch.path, names)
         if names != expected:
-            raise FileError(f"{batch.path} and {first} are not one run: only one has {', '.join(sorted(names ^ expected))}")
+            raise FileError(
+                f"{batch.path} and {first} are not one run: only one has {', '.join(sorted(names ^ expected))}"
+            )
         with naming(batch.path):
             is_new = None if batch.identities is None else new_rows(batch.identities, self.checksums)
             if self.whole_scenes and batch.scenes is not None and "scene_index" in names:

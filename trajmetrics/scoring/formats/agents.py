@@ -32,4 +32,6 @@ def batches(path: Path, agents: Iterable[Agent]) -> Iterator[Batch]:
             "probs": np.stack([np.ones(len(paths)) if probs is None else probs for _, _, (paths, probs), _ in alike]),
             "scene_index": np.unique(scenes, return_inverse=True)[1],
         }
-        yield Batch(path, inputs, {name: np.array([agent.ids[name] for agent in alike]) for name in alike[0].ids}, scenes)
+        yield Batch(
+            path, inputs, {name: np.array([agent.ids[name] for agent in alike]) for name in alike[0].ids}, scenes
+        )

@@ -23,5 +23,7 @@ def open_run(files: Sequence[Path], request: Request, benchmark: Benchmark, ledg
 
 
 def _read(sequences: Sequence[tuple[str, Modes, Path]], ledger: Ledger) -> Iterator[Batch]:
-    agents = (Agent(name, {"sequence_id": name}, modes, argoverse1.read_future(file)) for name, modes, file in sequences)
+    agents = (
+        Agent(name, {"sequence_id": name}, modes, argoverse1.read_future(file)) for name, modes, file in sequences
+    )
     return batches(ledger.path, agents)

@@ -34,9 +34,13 @@ def open_run(files: Sequence[Path], request: Request, benchmark: Benchmark, ledg
         for steps in np.unique(paths.steps):
             benchmark.check_steps(int(steps))
         if int(paths.steps.max()) * len(paths.starts) > 20 * len(predicted.sample) + 10**7:
-            raise ValueError(f"the path of {sample_name(predicted, paths.steps.argmax())} is far longer than the others")
+            raise ValueError(
+                f"the path of {sample_name(predicted, paths.steps.argmax())} is far longer than the others"
+            )
 
-        ledger.unmatched("predicted samples that the truth lacks", sample_names(predicted, np.flatnonzero(truth.track < 0)))
+        ledger.unmatched(
+            "predicted samples that the truth lacks", sample_names(predicted, np.flatnonzero(truth.track < 0))
+        )
         if predicted.ids.column_names == recorded.ids.column_names:
             # A recording is no list of samples: many of its tracks are too short to predict.
             note = ledger.ignore if is_recording(truth_files[0]) else ledger.unmatched

@@ -98,4 +98,6 @@ class _Matcher:
             if self.taken[name] % len(rows) if name else self.taken[name] != len(rows):
                 where = f" with {name}" if name else ", and no ids that both have"
                 raise FileError(f"{ledger.path}: there are {self.taken[name]} rows, but {path} has {len(rows)}{where}")
-        ledger.unmatched("samples of the truth without a prediction", [f"({n})" for n in self.rows if not self.taken[n]])
+        ledger.unmatched(
+            "samples of the truth without a prediction", [f"({n})" for n in self.rows if not self.taken[n]]
+        )

@@ -37,7 +37,9 @@ def batches(path: Path, scenes: Sequence[Scene]) -> Iterator[Batch]:
     ]
     for same_modes in grouped(rows, _shape):
         if _shape(same_modes[0])[0] > MODES:
-            warnings.warn(f"Some objects have over {MODES} modes. As on the leaderboard, the first count.", stacklevel=1)
+            warnings.warn(
+                f"Some objects have over {MODES} modes. As on the leaderboard, the first count.", stacklevel=1
+            )
         yield _batch(path, same_modes)
 
 
@@ -59,7 +61,7 @@ def _batch(path: Path, scenes: Sequence[Scene]) -> Batch:
             pred[row, slot], scores[row, slot] = modes
             indices[row, slot] = [scene.positions[object_id] for object_id in group]
             object_ids[row, slot] = " & ".join(map(str, group))
-            truths[row] += zlib.crc32(scene.tracks[indices[row, slot], :, :2].astype(np.float32))
+            truths[row] += zlib.crc32(scene.tracks[indices[row, slot], :, :2].astype(np.float32).tobytes())
         identities.append((f"the truth of scenario {scene.name}\0{shape[0]}", int(truths[row]) + len(scene.tracks)))
     present, names = object_ids != "", np.array([scene.name for scene in scenes])
     inputs = {
@@ -71,4 +73,6 @@ def _batch(path: Path, scenes: Sequence[Scene]) -> Batch:
         "prediction_ground_truth_indices_mask": present[..., None].repeat(shape[1], -1),
         "object_type": types,
     }
-    return Batch(path, inputs, {"scenario_id": names, "object_id": object_ids}, names, identities, present, None, truths)
+    return Batch(
+        path, inputs, {"scenario_id": names, "object_id": object_ids}, names, identities, present, None, truths
+    )

@@ -1,0 +1,153 @@
+"""Tables with a row for each point. The truth is at the origin unless a test says otherwise."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+from tests.helpers import scored
+from trajmetrics import DisplacementMetrics
+from trajmetrics.scoring import score_files
+from trajmetrics.scoring.formats import points
+
+
+def write(name, header, rows):
+    Path(name).write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]) + "\n")
+    return name
+
+
+def predictions(errors, name="pred.csv", extra=()):
+    """From each id's modes."""
+    rows = [(i, k, t, x, 0) for i, modes in errors.items() for k, mode in enumerate(modes) for t, x in enumerate(mode)]
+    return write(name, "id,mode,t,x,y", [*rows, *extra])
+
+
+def truth(ids, times=(-1, 0, 1, 2)):
+    return write("truth.csv", "id,t,x,y", [(i, t, 0, 0) for i in ids for t in times])
+
+
+@pytest.mark.parametrize("order", ["paths", "shuffled", "two files"])
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_table_gives_the_value_of_the_class(command, monkeypatch, order, suffix):
+    def save(name, rows):
+        write_table = pq.write_table if suffix == ".parquet" else pyarrow.csv.write_csv
+        write_table(pa.Table.from_pylist(rows), name + suffix)
+        return name + suffix
+
+    monkeypatch.setattr(points, "_POINTS_AT_ONCE", 50)
+    rng = np.random.default_rng(0)
+    pred, gt, probs, mask = (
+        rng.random((9, 3, 5, 2)),
+        rng.random((9, 5, 2)),
+        rng.random((9, 3)),
+        rng.random((9, 5)) > 0.3,
+    )
+    ids = [{"scene_id": f"s{i % 2}", "track_id": i // 2} for i in range(9)]
+    rows = [
+        ids[i] | {"mode": k, "t": 0.4 * (t + 1), "x": pred[i, k, t, 0], "y": pred[i, k, t, 1], "prob": probs[i, k]}
+        for i, k, t in np.ndindex(9, 3, 5)
+    ]
+    true_rows = [ids[i] | {"t": (t + 1) / 2.5, "x": gt[i, t, 0], "y": gt[i, t, 1]} for i, t in np.argwhere(mask)]
+    if order != "paths":
+        random.Random(0).shuffle(rows)
+    files = [save("a", rows[:70]), save("b", rows[60:])] if order == "two files" else [save("a", rows)]
+    want = scored(DisplacementMetrics(k=(1, 2), time_step=0.4, error_bars=True), pred, gt, mask, probs=probs)
+    assert "ade/k=1/by_t=2.0" in want
+    assert score_files(files, save("truth", true_rows[::-1]), k=(1, 2)) == want
+
+
+def test_hand_worked_cases(command):
+    assert score_files(predictions({"a": [[1]], "b": [[5], [3], [4]]}), truth("ab"))["min_fde"] == 2
+    values = score_files(predictions({"a": [[1, 9, 3]]}), truth("a", (0, 2)))
+    assert (values["ade"], values["fde"]) == (2, 3)
+    values = score_files(predictions({"a": [[1, 2, 3]], "b": [[4]]}), truth("ab"))
+    assert (values["ade"], values["fde"]) == (3, 3.5)
+    twice = predictions({"a": [[4]], "b": [[1]], "c": [[1]]}, extra=[("a", 0, 0, 4, 0)])
+    assert score_files(twice, truth("abc"))["ade"] == 2
+    masked = write(
+        "truth.csv", "id,t,x,y,valid", [("a", 0, 0, 0, "TRUE"), ("a", 1, 0, 0, "FALSE"), ("a", 2, "", "", "TRUE")]
+    )
+    assert score_files(predictions({"a": [[1, 9, 9]]}), masked)["fde"] == 1
+
+
+def test_eth_ucy_text_with_windows_and_scenes(command):
+    Path("eth.txt").write_text("".join(f"{10 * t}.0\t{i}.0\t{t}\t{i}\n" for t in range(4) for i in (1, 2, 3)))
+    errors = {("w0", 1, 1): (0, 2), ("w0", 2, 1): (2, 0), ("w1", 1, 2): (3, 5)}
+    rows = [(w, i, k, 10 * t, t + x, i) for (w, i, t), modes in errors.items() for k, x in enumerate(modes)]
+    values = score_files(write("pred.csv", "scene_id,track_id,mode,frame,x,y", rows), "eth.txt", "ethucy")
+    assert (values["min_ade"], values["joint_min_ade"]) == (1, 2)
+
+
+def test_the_published_eth_figure(command, data):
+    """Constant velocity on the windows of Schöller et al., whose last ones are short."""
+    recording, rows = np.loadtxt(data / "eth_ucy/biwi_eth.txt"), []
+    for track in np.unique(recording[:, 1]):
+        own = recording[recording[:, 1] == track]
+        for start in range(len(own) - 9):
+            now, step = own[start + 7], own[start + 7] - own[start + 6]
+            rows += [(start, *(now + t * step)) for t in range(1, 13)]
+    file = write("pred.csv", "window_id,frame,track_id,x,y", rows)
+    values = score_files(file, data / "eth_ucy/biwi_eth.txt", "ethucy")
+    assert (values["min_ade"], values["min_fde"]) == pytest.approx((0.584790, 1.158593), abs=1e-5)
+
+
+def test_a_table_from_a_spreadsheet(command):
+    Path("pred.csv").write_text(
+        "\ufeffRun 7;;;\r\n;;;\r\nPed;Step;PX;Y\r\n007;0;1,5;0\r\n;;;\r\n7;0;2,5;0\r\n", "utf-8"
+    )
+    arguments = ("pred.csv", "--truth", truth(["007", 7]), "--rename", "Ped=id,px=x", "--json")
+    assert json.loads(command("score", *arguments)[1])["ade"] == 2
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        ([("a", 0, 1, 7, 0)], "the point of (id a) at time 1 occurs twice with different values"),
+        ([("a", 1, 0, 7, 0)], "the modes of (id a) differ in their number of points"),
+        ([("a", 1, t, 7, 0) for t in range(1, 5)], "(id a) has modes whose times differ"),
+        ([("b", 0, t, 7, 0) for t in (0, 1, 3)], "(id b) lacks a point"),
+        ([("z", 0, 0, 7, 0)], "the truth lacks: (id z)"),
+        ([], "without a prediction: (id b)"),
+        ([("", 0, 0, 7, 0)], "line 6: id is empty"),
+        ([("b", 0, "", 7, 0)], "line 6: t is empty"),
+        ([("b", 0, 0, "7 m", 0)], "line 6: x is '7 m'"),
+    ],
+)
+def test_a_bad_table_is_named(refused, extra, cause):
+    ids = "a" if extra and extra[0][0] == "a" else "ab"
+    line = refused("score", predictions({"a": [[1, 2, 3, 4]]}, extra=extra), "--truth", truth(ids))
+    assert cause in line
+    assert "pred.csv: " in line
+
+
+def test_other_refusals(refused, without):
+    file = predictions({"a": [[1, 2]]})
+    assert "needs --truth" in refused("score", file)
+    assert "2 steps, but those of nuscenes" in refused("score", file, "--truth", truth("a"), "--benchmark", "nuscenes")
+    assert "do the times not match" in refused("score", file, "--truth", truth("a", (8, 9)))
+    for header, cause in [
+        ("track_id,t,x,y,z", "--rename id=track_id"),
+        ("id,when,x,y,z", "no time column"),
+        ("id,t,x,y,observed", "--rename observed=valid_mask"),
+    ]:
+        assert cause in refused("score", file, "--truth", write("truth.csv", header, [("a", 0, 0, 0, 0)]))
+    for output in (file, truth("a"), predictions({"a": [[1]]}, "other.csv")):
+        assert "overwritten" in refused("score", file, "--truth", "truth.csv", "--per-sample", output)
+    without("pyarrow")
+    assert 'pip install ".[tables]"' in refused("score", file, "--truth", "truth.csv")
+
+
+def test_outputs_and_compare(command):
+    a = predictions({"a": [[1]], "b": [[5], [3]], "c": [[9]]})
+    b = predictions({"c": [[10]], "a": [[2], [7]], "b": [[4]]}, "b.csv")
+    for _ in range(2):
+        assert command("score", a, "--truth", truth("abc"), "--per-sample", "out.csv", "--plot", "out.png")[0] == 0
+    rows = pyarrow.csv.read_csv("out.csv").to_pylist()
+    assert {row["id"]: row["min_fde"] for row in rows} == {"a": 1, "b": 3, "c": 9}
+    values = json.loads(command("compare", a, b, "--truth", "truth.csv", "--json")[1])
+    assert (values["min_fde_low"], values["min_fde_high"]) == (1, 1)
