@@ -59,7 +59,7 @@ class Bootstrap:
         if not parts:
             return {}
         drawn = zip(*([part.differences(weights) for part in parts] for weights in self._weights(count, generator)))
-        results = {}
+        results: dict[str, Difference] = {}
         for part, resampled in zip(parts, drawn):
             difference = part.differences(self.levels.new_ones(count, 1))
             interval = torch.cat(resampled).nanquantile(self.levels, 0)

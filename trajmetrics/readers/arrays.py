@@ -22,7 +22,8 @@ class Arrays(Mapping[str, Any]):
     """Each array or tensor by its name. Those of an `.npz` are read when they are looked up."""
 
     def __init__(self, content: Mapping[str, Any], rename: Mapping[str, str]) -> None:
-        self._content, self._saved_names = content, {}
+        self._content = content
+        self._saved_names: dict[str, str] = {}
         for saved in content:
             if (name := rename.get(saved, str(saved))) in self._saved_names:
                 raise ValueError(f"the arrays {self._saved_names[name]} and {saved} would both be named {name}")

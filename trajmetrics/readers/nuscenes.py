@@ -77,7 +77,8 @@ def read_futures(tables: str | Path, tokens: Collection[str]) -> dict[str, np.nd
             rows = {row["token"]: row for row in _annotations(path, {t.partition("_")[0].encode() for t in tokens})}
             for row in rows.values():
                 if (token := f"{row['instance_token']}_{row['sample_token']}") in tokens:
-                    end, points = times[row["sample_token"]] + _FUTURE_MICROSECONDS, []
+                    end = times[row["sample_token"]] + _FUTURE_MICROSECONDS
+                    points: list[list[float]] = []
                     while len(points) < STEPS and row["next"] and times[rows[row["next"]]["sample_token"]] < end:
                         row = rows[row["next"]]
                         points.append(row["translation"][:2])

@@ -44,7 +44,9 @@ def _first_points(inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor] | None:
     rows = slice(_ROWS_TO_LOOK_AT if inputs["gt_xyz"].ndim > 2 else None)
     truth = inputs["gt_xyz"][rows][..., 0, :2].reshape(-1, 2)
     pred = inputs["pred_xyz"][rows][..., 0, :2].reshape(len(truth), -1, 2)[:, 0]
-    seen = inputs["valid_mask"][rows][..., 0].flatten().bool() if "valid_mask" in inputs else ...
+    if "valid_mask" not in inputs:
+        return pred, truth
+    seen = inputs["valid_mask"][rows][..., 0].flatten().bool()
     return pred[seen], truth[seen]
 
 

@@ -38,7 +38,8 @@ class Measured(NamedTuple):
             return value[flags if isinstance(value, Tensor) else keep] if is_by_row else value
 
         batch = self.batch._replace(
-            **{name: {key: cut(v) for key, v in getattr(self.batch, name).items()} for name in ("inputs", "ids")},
+            inputs={name: cut(value) for name, value in self.batch.inputs.items()},
+            ids={name: cut(value) for name, value in self.batch.ids.items()},
             **{name: cut(getattr(self.batch, name)) for name in ("scenes", "present", "rows")},
         )
         return Measured(batch, self.given, [_only(block, flags) for block in self.blocks], cut(self.truths))
@@ -75,7 +76,7 @@ class Measurer:
                 truths = torch.from_numpy(batch.truths).unsqueeze(1).repeat(1, 2)
             elif self.for_comparison:
                 truths = truth_checksums(self._bundled(on_host), rows_of(blocks))
-        small = {name: on_host[name] for name in ("subset", "scene_index") if name in on_host}
+        small = {name: tensor for name, tensor in on_host.items() if name in ("subset", "scene_index")}
         return Measured(batch._replace(inputs=small), frozenset(on_host), blocks, truths)
 
     def _moved(self, tensor: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -21,20 +21,23 @@ def is_first_rank(request: Request) -> bool:
     return not request.distributed or dist.get_rank() == 0
 
 
-def in_parallel(work: Callable[[Any], Result], parts: Sequence[Any], request: Request) -> Iterator[Result]:
+def in_parallel(work: Callable[[Any], Result], parts: Sequence[Any], request: Request) -> Generator[Result, None, None]:
     """`map(work, parts)` on every rank. A part's warnings and its refusal reach every rank too."""
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if request.distributed else (0, 1)
     outcomes = _with_workers(_Tasks(work, parts[rank::ranks]), request)
-    for _ in range(0, len(parts), ranks):
-        gathered = [next(outcomes, None)] * ranks
-        if ranks > 1:
-            dist.all_gather_object(gathered, gathered[rank])
-        for result, error, messages in filter(None, gathered):
-            if error is not None:
-                raise error
-            for message in messages:
-                warnings.warn(message, stacklevel=1)
-            yield result
+    try:
+        for _ in range(0, len(parts), ranks):
+            gathered = [next(outcomes, None)] * ranks
+            if ranks > 1:
+                dist.all_gather_object(gathered, gathered[rank])
+            for result, error, messages in filter(None, gathered):
+                if error is not None:
+                    raise error
+                for message in messages:
+                    warnings.warn(message, stacklevel=1)
+                yield result
+    finally:
+        del outcomes  # which stops the workers at once, even while a traceback holds this frame
 
 
 class _Tasks(Dataset):

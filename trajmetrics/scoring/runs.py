@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +39,9 @@ class SavedRun:
     def _batches(self, measurer: Measurer) -> Iterator[Measured]:
         source, ledger, seen = measurer.source, measurer.ledger, _Seen(self.benchmark.whole_scenes)
         quiet = None if is_first_rank(self.request) else True
-        with tqdm(total=len(source.parts), unit=source.unit, leave=False, disable=quiet) as bar:
-            for batches, own_ledger in in_parallel(measurer, source.parts, self.request):
+        results = in_parallel(measurer, source.parts, self.request)
+        with closing(results), tqdm(total=len(source.parts), unit=source.unit, leave=False, disable=quiet) as bar:
+            for batches, own_ledger in results:
                 ledger.merge(own_ledger)
                 yield from map(seen.admit, batches)
                 bar.update()

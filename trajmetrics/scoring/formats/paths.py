@@ -47,7 +47,7 @@ def sample_name(points: Points, sample: Any) -> str:
 
 
 def sorted_paths(points: Points, time_name: str) -> Paths:
-    columns = {name: points.columns[name] for name in ("x", "y", "prob") if name in points.columns}
+    columns = {name: column for name, column in points.columns.items() if name in ("x", "y", "prob")}
     columns["time"] = points.columns[time_name]
     keys = [points.sample, *([points.columns["mode"]] if "mode" in points.columns else [])]
     starts = _path_starts(keys, columns["time"])

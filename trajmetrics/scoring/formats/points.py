@@ -92,7 +92,7 @@ def _time_columns(predicted: Points, recorded: Points) -> tuple[str, str]:
 
 def _time_step(paths: Paths) -> dict[str, float]:
     """Times with fractions are seconds. Whole ones may be steps or frames."""
-    longest = paths.steps.argmax(keepdims=True)
+    longest = paths.steps.argmax(0, keepdims=True)
     times = paths.take("time", longest, int(paths.steps.max()))[0, 0]
     gaps = np.diff(times)
     if not len(gaps) or not (times % 1).any() or not np.allclose(gaps, gaps[0], rtol=0.05):
