@@ -75,6 +75,10 @@ class CacheFolder:
     def read(self, position: int) -> CachedScene:
         return read_cache(self._paths[position])
 
+    def place(self, position: int) -> str:
+        """The folder of the scene's log."""
+        return str(Path(self._paths[position]).parent.parent.parent)
+
 
 def read_cache(path: Path | str) -> CachedScene:
     """The scene in one `metric_cache.pkl`."""

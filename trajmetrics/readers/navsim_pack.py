@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,12 +28,20 @@ def is_pack(path: Path) -> bool:
     return (path / INDEX).is_file()
 
 
+class _Shard(NamedTuple):
+    path: Path
+    fields: list[tuple[str, Any, np.ndarray]]  # the name, the mapped array, and an empty one of its kind
+    starts: np.ndarray
+    logs: list[str]
+    times: np.ndarray
+
+
 class Pack:
     """Opening reads only the index. A shard is mapped when one of its scenes is first read."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
-        self._shards: dict[int, Any] = {}
+        self._shards: dict[int, _Shard] = {}
         with naming(folder / INDEX):
             index = json.loads((folder / INDEX).read_bytes())
             if index.get("format") != FORMAT:
@@ -49,9 +57,7 @@ class Pack:
 
     def read(self, position: int) -> CachedScene:
         number, row = divmod(position, self._per_shard)
-        if number not in self._shards:
-            self._shards[number] = self._open(number)
-        path, stored, starts, logs, times = self._shards[number]
+        path, stored, starts, logs, times = self._shard(number)
         with naming(path):
             arrays = {
                 name: values[start:stop] if start < stop else empty.copy()
@@ -59,20 +65,25 @@ class Pack:
             }
             return CachedScene(arrays, logs[row], int(times[row]))
 
-    def _open(self, number: int) -> tuple[Any, ...]:
+    def place(self, position: int) -> str:
+        """The name of the scene's log."""
+        number, row = divmod(position, self._per_shard)
+        return self._shard(number).logs[row]
+
+    def _shard(self, number: int) -> _Shard:
+        if number not in self._shards:
+            self._shards[number] = self._open(number)
+        return self._shards[number]
+
+    def _open(self, number: int) -> _Shard:
         with needs_extra("navsim"):
             from safetensors import safe_open
         path = self._folder / _shard_name(number)
         with naming(path):
             file = safe_open(str(path), "numpy")
             stored = [(name, file.get_slice(name), file.get_tensor(f"no_{name}")) for name in self._fields]
-            return (
-                path,
-                stored,
-                file.get_tensor("starts"),
-                json.loads(file.metadata()["logs"]),
-                file.get_tensor("time_us"),
-            )
+            logs = json.loads(file.metadata()["logs"])
+            return _Shard(path, stored, file.get_tensor("starts"), logs, file.get_tensor("time_us"))
 
 
 def write_pack(scenes: Iterable[tuple[str, CachedScene]], folder: Path) -> int:

@@ -8,9 +8,9 @@ from torch.nn.functional import pad
 
 from trajmetrics._core.geometry.grid import Points, candidate_pairs, meets
 from trajmetrics._core.pieces import in_blocks, piece_size
-from trajmetrics._core.tensors import prefix_sums
 
 STRETCH = 16  # segments that are kept or passed over together
+_TICKS = 2.0**36  # to a metre. Lengths are summed as integers, since deterministic mode refuses floats on CUDA
 
 
 def arc_length(x: Tensor, y: Tensor, line_x: Tensor, line_y: Tensor) -> Tensor:
@@ -19,7 +19,8 @@ def arc_length(x: Tensor, y: Tensor, line_x: Tensor, line_y: Tensor) -> Tensor:
     line = pad(line, (0, -(line.shape[-1] - 1) % STRETCH), value=torch.nan)
     runs = line.diff()
     lengths = runs.square().sum(0).sqrt_().nan_to_num_(0)
-    segments = torch.cat([line[..., :-1], runs, torch.stack([lengths, prefix_sums(lengths)])])
+    ends = (lengths * _TICKS).round_().long().cumsum(-1).double().div_(_TICKS)
+    segments = torch.cat([line[..., :-1], runs, torch.stack([lengths, ends])])
     segments = segments.unflatten(-1, (-1, STRETCH))
     reach = segments[4].sum(-1)
     reach[:, 0] += 1e-6  # a line of no length still has its first stretch

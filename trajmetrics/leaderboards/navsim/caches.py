@@ -70,6 +70,13 @@ class MetricCaches(Dataset[Scene]):
             raise IndexError(f"{self.path} has {len(self)} scenes, so none at position {position}.")
         return self._store.read(position % len(self))
 
+    def stored_together(self, tokens: Iterable[str]) -> list[list[str]]:
+        """The tokens by their log's folder, or in a pack by their log."""
+        groups: dict[str, list[str]] = {}
+        for token in tokens:
+            groups.setdefault(self._store.place(self._positions[token]), []).append(token)
+        return list(groups.values())
+
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {token: position for position, token in enumerate(self._store.tokens)}

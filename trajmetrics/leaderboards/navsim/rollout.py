@@ -10,7 +10,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from trajmetrics._core.pieces import piece_size
 from trajmetrics._core.tensors import cached, constants
@@ -44,19 +43,25 @@ def resample(plan: Tensor, time_step: float) -> Tensor:
     knots = plan.new_zeros(3, plan.shape[-2] + 1, *plan.shape[:-2], dtype=torch.float64)
     knots[:, 1:] = plan.movedim((-1, -2), (0, 1))
     knots[HEADING] = unwrap(knots[HEADING])
-    positions = [step * DT / time_step for step in range(STEPS)]
-    earlier = tuple(min(int(position), plan.shape[-2] - 1) for position in positions)
-    share = constants(tuple(position - knot for position, knot in zip(positions, earlier)), knots, knots.dtype)
-    before = constants(earlier, knots)
+    earlier, shares = _between_knots(plan.shape[-2], time_step)
+    before, share = constants(earlier, knots), constants(shares, knots, knots.dtype)
     moves = knots.diff(dim=1).index_select(1, before).mul_(share.view(-1, *(1,) * (plan.ndim - 2)))
     return moves.add_(knots.index_select(1, before))
+
+
+@cached
+def _between_knots(poses: int, time_step: float) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """For each step, the knot before it and the share of the way to the next."""
+    positions = [step * DT / time_step for step in range(STEPS)]
+    earlier = tuple(min(int(position), poses - 1) for position in positions)
+    return earlier, tuple(position - knot for position, knot in zip(positions, earlier))
 
 
 def roll_out(poses: Tensor, initial: Tensor) -> Tensor:
     """The states `[11, 41, N]` of cars that track `poses` from the origin; `initial` is `[8, N]`, from vx on."""
     count = poses.shape[-1]
-    # The CPU may round a fused operation differently in a row's last few elements, so those are spare ones.
-    poses, initial = pad(poses, (0, -count % 16)), pad(initial, (0, -count % 16))
+    # The CPU may round a fused operation differently in a row's last few elements, so those are spare copies.
+    poses, initial = (torch.cat([t, t[..., -1:].expand(*t.shape[:-1], -count % 16)], -1) for t in (poses, initial))
     states = poses.new_zeros(11, *poses.shape[1:])
     states[VX:, 0] = initial
     cos, sin = poses[HEADING, :-1].cos(), poses[HEADING, :-1].sin()
@@ -109,19 +114,19 @@ def fit_curvature(poses: Tensor, speeds: Tensor) -> Tensor:
 
 def _drive(states: Tensor, speeds: Tensor) -> tuple[Tensor, Tensor]:
     """Fill in vx and ax, which steering does not affect. Returns the commanded acceleration and 1 where it stops."""
-    aims = speeds.index_select(
-        0, constants(tuple(min(k + TRACKING_STEPS, STEPS - 2) for k in range(STEPS - 1)), speeds)
-    )
+    aims = torch.cat([speeds[TRACKING_STEPS:], speeds[-1:].expand(TRACKING_STEPS, -1)])
     # The car stops if it and its aim are both slow. Each limit is overwritten by the answer, and each aim by a command.
     stopping = torch.full_like(aims, STOPPING_SPEED).masked_fill_(aims > STOPPING_SPEED, -torch.inf)
     scaled = states[AX].div(TRACKING_GAIN)  # in this unit, the command is the shortfall of speed
     speed, acceleration = states[VX].unbind(), scaled.unbind()
-    for step, (command, stop) in enumerate(zip(aims.unbind(), stopping.unbind())):
-        command.sub_(speed[step]).addcmul_(command, stop.ge_(speed[step]), value=STOPPING_GAIN / TRACKING_GAIN - 1)
+    for step, (command, stop, limit) in enumerate(zip(aims.unbind(), stopping.unbind(), stopping.amax(1).tolist())):
+        command.sub_(speed[step])
+        if limit > 0:
+            command.addcmul_(command, stop.ge_(speed[step]), value=STOPPING_GAIN / TRACKING_GAIN - 1)
         torch.lerp(acceleration[step], command, 1 / 3, out=acceleration[step + 1])
         torch.add(speed[step], acceleration[step + 1], alpha=DT * TRACKING_GAIN, out=speed[step + 1])
     states[AX, 1:] = scaled[1:] * TRACKING_GAIN
-    return aims.mul_(TRACKING_GAIN), stopping
+    return aims.mul_(TRACKING_GAIN), stopping.clamp_min_(0)
 
 
 def _steering_law(
@@ -139,8 +144,8 @@ def _steering_law(
     weights = _look_ahead_weights(poses.device)
     ahead = torch.cat([curvatures, curvatures[-1:].expand(TRACKING_STEPS - 1, -1)])
     of_path = torch.zeros_like(terms)
-    for j, weight in enumerate(weights[:TRACKING_STEPS]):
-        of_path += weight * ahead[j : j + STEPS - 1]
+    for weight, curvature in zip(weights.unbind(), ahead.unfold(0, STEPS - 1, 1).mT.unbind()):
+        of_path += weight * curvature
 
     def turn_and_shift(sums: Tensor) -> tuple[Tensor, Tensor]:
         parts = (sums * terms).unbind()

@@ -228,9 +228,10 @@ def check_precision(coordinates: Mapping[str, Tensor], initial_state: Tensor, ow
 
 def _exact_tensor(value: Any, name: str) -> Tensor:
     """Lists and integers become float64 where the field is real. Arrays keep their precision, even inside lists."""
+    if isinstance(value, Tensor) and value.dtype in (torch.float64, torch.float32):
+        return value
     if isinstance(value, (list, tuple)) and _holds_arrays(value):
-        parts = [_exact_tensor(part, name) for part in value]
-        return torch.stack(parts)
+        return torch.stack([_exact_tensor(part, name) for part in value])
     if isinstance(value, (int, float)) and name in _REALS:
         return torch.tensor(value, dtype=torch.float64, device="cpu")
     tensor = as_tensor(value, name, coordinates=name in _REALS)

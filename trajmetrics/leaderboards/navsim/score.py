@@ -190,7 +190,7 @@ def _score_poses(
         all_poses.append(torch.stack([*frame.local(x, y), heading - frame.heading.unsqueeze(1)]).mT.unsqueeze(-1))
     states = _simulate(torch.cat(all_poses, -1), scene.initial_state)
     broken = ~states[:, -1].sum(0).isfinite()  # the fits spread a NaN over the whole plan
-    if broken.any():
+    if any_broken := bool(broken.any()):
         states[:, 1:, broken] = 0
 
     parts = score_states(states, scene, frame)
@@ -200,7 +200,7 @@ def _score_poses(
     if previous is not None:
         scores["ec"] = comfort.extended_comfort(states[..., :count], previous.double().permute(3, 2, 0, 1))
     scores[KEYS[scene.version][0]] = total(scores, weights, scene.version, previous)
-    return {key: values.masked_fill(broken[:, :count], torch.nan) for key, values in scores.items()}
+    return {key: v.masked_fill(broken[:, :count], torch.nan) for key, v in scores.items()} if any_broken else scores
 
 
 def total(parts: Mapping[str, Tensor], weights: Mapping[str, float], version: int, previous: Tensor | None) -> Tensor:
