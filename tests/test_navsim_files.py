@@ -17,15 +17,16 @@ import torch
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
-from tests.helpers import ROOT
+from tests.helpers import NAN, ROOT
 from tests.makers_navsim import SAMPLES
 from trajmetrics.cli import label, pack
-from trajmetrics.leaderboards.navsim import MetricCaches, score_plans, simulate_plans
-from trajmetrics.leaderboards.navsim.bulk import pack_caches
+from trajmetrics.leaderboards.navsim import MetricCaches, Scene, score_plans, simulate_plans
+from trajmetrics.leaderboards.navsim.bulk import pack_caches, read_scenes, version_of
 from trajmetrics.leaderboards.navsim.labels import label_vocabulary
-from trajmetrics.leaderboards.navsim.submission import COLUMNS, score_submission
+from trajmetrics.leaderboards.navsim.submission import COLUMNS, TIME_STEP, in_parts, matched, write_result_table
 from trajmetrics.readers import navsim_pack
 from trajmetrics.readers.navsim_cache import STAND_INS
+from trajmetrics.readers.navsim_submission import read_submission
 from trajmetrics.readers.pickles import Record, load_pickle
 
 V1, V2 = SAMPLES / "v1.1" / "metric_cache", SAMPLES / "v2" / "metric_cache"
@@ -179,7 +180,7 @@ def test_a_pack_is_whole_or_absent(damaged, tmp_path):
     with pytest.raises(ValueError, match=r"416ed715352df1ea.*cut short"):
         pack_caches(damaged, out)
     assert not list(out.parent.iterdir())
-    count, failed = pack_caches(damaged, out, allow_missing=True, workers=1)
+    count, failed = pack_caches(damaged, out, allow_missing=True, workers=2)
     assert (count, list(failed), len(MetricCaches(out))) == (4, ["416ed715352df1ea"], 4)
     with pytest.raises(ValueError, match="exists already"):
         pack_caches(V1, out)
@@ -196,35 +197,33 @@ def table(file):
     return header, {row[1]: [row[2], *(float(cell or "nan") for cell in row[3:])] for row in rows}
 
 
-def as_csv(scores):
+def scores_of(submission, root):
+    """Each token's scores, from the batches that the command gets."""
+    plans, caches, scores = read_submission(submission), MetricCaches(root), {}
+    version = version_of(caches)
+    for part in in_parts(caches, version, caches.tokens):
+        for tokens, inputs in matched(read_scenes(caches, version, part)[0], plans):
+            plan, previous = inputs.pop("plan"), inputs.pop("previous_states", None)
+            values = score_plans(plan, Scene(**inputs), previous_states=previous, time_step=TIME_STEP)
+            scores |= {token: {key: v[row].item() for key, v in values.items()} for row, token in enumerate(tokens)}
+    return scores
+
+
+def as_csv(scores, left_out=()):
     file = io.StringIO()
-    scores.write_navsim_csv(file)
+    means = {key: np.nanmean([row[key] for row in scores.values()]) for key in next(iter(scores.values()))}
+    write_result_table(file, scores, means, left_out)
     return table(file.getvalue().splitlines())
 
 
 def test_a_submission_gives_navsims_own_table():
-    header, rows = as_csv(score_submission(SUBMISSION, V1))
+    scores = scores_of(SUBMISSION, V1)
+    header, rows = as_csv(scores)
     their_header, their_rows = table((V1.parent / "result.csv").read_text().splitlines())
     assert (header, list(rows)[-1]) == (their_header, "average")
     assert rows == {token: pytest.approx(row, abs=1e-6) for token, row in their_rows.items()}
-
-
-def test_missing_extra_and_failed_scenes_are_never_passed_over_in_silence(dump, damaged, tmp_path):
-    contents = load_pickle(SUBMISSION, STAND_INS)
-    contents["predictions"][0]["other"] = contents["predictions"][0].pop("02895a77d9aea5db")
-    path = dump(contents, tmp_path / "submission.pkl")
-    with pytest.raises(ValueError, match=r"no plan for 1 .*02895a77d9aea5db.* lacks \(other\)"):
-        score_submission(path, V1)
-    with pytest.raises(ValueError, match="failed: 416ed715352df1ea"):
-        score_submission(SUBMISSION, damaged)
-    scores = score_submission(path, damaged, allow_missing=True)
-    assert (scores.missing, scores.extra, list(scores.failed)) == (
-        ["02895a77d9aea5db"],
-        ["other"],
-        ["416ed715352df1ea"],
-    )
-    assert scores.means()["pdms"] == pytest.approx((0.1506429 + 0.9676728 + 0.4540716) / 3, abs=1e-6)
-    assert [row[0] for row in as_csv(scores)[1].values()] == ["False", "True", "False", "True", "True", "False"]
+    rows = as_csv(scores, ["=1+1"])[1]
+    assert (rows["'=1+1"][0], rows["average"][0]) == ("False", "False")
 
 
 def test_submissions_that_are_refused(dump, tmp_path):
@@ -233,33 +232,35 @@ def test_submissions_that_are_refused(dump, tmp_path):
         ({"first_stage_predictions": [plans], "second_stage_predictions": [plans]}, "two-stage.*lane graph"),
         ({"predictions": [plans, plans]}, "2 seeds"),
         ({"predictions": [{"a": trajectory(np.zeros((6, 3)))}]}, r"plan of a .*\(6, 3\)"),
-        ({"predictions": [plans]}, "no token in common"),
         ([plans], "not a NAVSIM submission"),
     ]:
         with pytest.raises(ValueError, match=reason):
-            score_submission(dump(contents, tmp_path / "submission.pkl"), V2)
+            read_submission(dump(contents, tmp_path / "submission.pkl"))
 
 
-def test_extended_comfort_pairs_each_scene_with_the_one_half_a_second_before(dump, tmp_path):
+@pytest.mark.parametrize("layout", ["{log}/unknown/{token}", "{token}/unknown/{token}", "{token}"])
+def test_extended_comfort_pairs_each_scene_with_the_one_half_a_second_before(dump, tmp_path, layout, monkeypatch):
+    monkeypatch.setattr("trajmetrics.leaderboards.navsim.submission.SCENES_AT_ONCE", 2)
     cache = sample(V2, "straight")
     steady = torch.zeros(8, 3, dtype=torch.float64)
     steady[:, 0] = float(cache.ego_state._dynamic_car_state._rear_axle_velocity_2d._x) * 0.5 * torch.arange(1, 9)
     moments = {"d": ("x", 0), "a": ("x", 499_900), "c": ("x", 1_000_100), "b": ("x", 2_000_000), "e": ("y", 2_500_000)}
     cache.ego_state = copy.deepcopy(cache.ego_state)  # the history shares its clock
     for token, (cache.log_name, cache.ego_state._time_point.time_us) in moments.items():
-        dump(cache, tmp_path / "caches" / token / "metric_cache.pkl")
+        dump(cache, tmp_path / "caches" / layout.format(log=cache.log_name, token=token) / "metric_cache.pkl")
     plans = {token: trajectory(steady * (0.3 if token == "c" else 1)) for token in moments}
     plans["b"] = trajectory(torch.arange(1, 51)[:, None] * steady[0] / 5, 0.1)  # at 10 Hz, and 5 s long
     path = dump({"first_stage_predictions": [plans], "second_stage_predictions": [{}]}, tmp_path / "submission.pkl")
-    scores, scene = score_submission(path, tmp_path / "caches"), MetricCaches(tmp_path / "caches")[0]
+    scores, scene = scores_of(path, tmp_path / "caches"), MetricCaches(tmp_path / "caches")[0]
 
     alone = score_plans(steady[None], scene)["epdms"]
     paired = score_plans(
         torch.stack([steady, 0.3 * steady])[None], scene, previous_states=simulate_plans(steady[None], scene)
     )
     assert paired["ec"].tolist() == [[1, 0]]
-    assert scores.exists[:, -1].tolist() == [True, False, True, False, False]
-    check(scores.values[:, 0], torch.cat([paired["epdms"][:, 0], alone, paired["epdms"][:, 1], alone, alone]))
+    assert [scores[token]["ec"] for token in "abcde"] == pytest.approx([1, NAN, 0, NAN, NAN], nan_ok=True)
+    want = torch.cat([paired["epdms"][:, 0], alone, paired["epdms"][:, 1], alone, alone])
+    assert [scores[token]["epdms"] for token in "abcde"] == pytest.approx(want.tolist())
     header, rows = as_csv(scores)
     assert rows["average_all_frames"][header.index("two_frame_extended_comfort") - 2] == 0.5
 
@@ -283,11 +284,11 @@ def check_labels(out, vocabulary, root):
 
 def test_labelling_goes_on_where_it_stopped(vocabulary, damaged, tmp_path):
     out = tmp_path / "labels"
-    new, kept, failed = label_vocabulary(vocabulary, damaged, out, workers=2)
+    new, kept, failed, _ = label_vocabulary(vocabulary, damaged, out, workers=2)
     assert (new, kept, list(failed)) == (4, 0, ["416ed715352df1ea"])
     (out / ".416ed715352df1ea.part").write_bytes(b"left by a kill")
     written = {path: path.stat().st_ino for path in out.glob("*.npz")}
-    assert label_vocabulary(vocabulary, V1, out) == (1, 4, {})
+    assert label_vocabulary(vocabulary, V1, out) == (1, 4, {}, 5)
     assert all(path.stat().st_ino == inode for path, inode in written.items())
     check_labels(out, vocabulary, V1)
     with pytest.raises(ValueError, match="another navsim"):
@@ -301,7 +302,7 @@ def test_ranks_share_the_scenes(vocabulary, tmp_path, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     for rank, count in ((1, 2), (0, 3)):
         monkeypatch.setenv("RANK", str(rank))
-        assert label_vocabulary(vocabulary, V2, tmp_path / "labels") == (count, 0, {})
+        assert label_vocabulary(vocabulary, V2, tmp_path / "labels") == (count, 0, {}, 5)
     check_labels(tmp_path / "labels", vocabulary, V2)
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
+
+from trajmetrics.cli.options import is_under_torchrun
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,7 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("vocabulary", type=Path, metavar="VOCABULARY.npy", help="plans [K, 8, 3] or [K, 40, 3], in the car's frame")
     add("--truth", type=Path, required=True, metavar="CACHE", help="a folder of NAVSIM's metric caches, or a pack")
     add("--out", type=Path, required=True, metavar="DIR", help="gets TOKEN.npz for each scene; run again to resume")
-    add("--workers", type=int, default=0, help="further processes that score, or for a GPU, that read the scenes")
+    add(
+        "--workers", type=int, default=1, metavar="N", help="processes that score (or for a GPU, read); 0 for all cores"
+    )
     add("--device", default="cpu", help="such as cuda; under torchrun each rank then takes its own GPU")
     add("--weights", type=float, nargs="+", metavar="W", help="of ep, ttc, comfort; or in v2 of ep, ttc, lk, hc, ec")
     add("--no-human-filter", action="store_true", help="in v2, do not excuse what the human driver fails too")
@@ -22,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
     from trajmetrics.leaderboards.navsim.bulk import describe_failures
     from trajmetrics.leaderboards.navsim.labels import label_vocabulary
 
-    new, kept, failed = label_vocabulary(
+    new, kept, failed, total = label_vocabulary(
         args.vocabulary,
         args.truth,
         args.out,
@@ -32,7 +37,8 @@ def run(args: argparse.Namespace) -> None:
         human_filter=not args.no_human_filter,
         time_step=args.time_step,
     )
-    summary = f"Labelled {new:,} scenes in {args.out}; {kept:,} were there already."
+    summary = f"Labelled {new:,} of {total:,} scenes in {args.out}; {kept:,} were there already."
     if failed:
         raise ValueError(f"{describe_failures(failed)} {summary}")
-    print(summary)
+    if not is_under_torchrun() or os.environ["RANK"] == "0":
+        print(summary)

@@ -10,7 +10,9 @@ from pathlib import Path
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("cache", type=Path, metavar="CACHE", help="the folder of NAVSIM's metric caches, of v1.1 or v2")
     parser.add_argument("out", type=Path, metavar="OUT", help="a new folder for the pack")
-    parser.add_argument("--workers", type=int, default=0, help="read the caches in this many further processes")
+    parser.add_argument(
+        "--workers", type=int, default=1, metavar="N", help="processes that read; 0 for one on each core"
+    )
     parser.add_argument("--allow-missing", action="store_true", help="leave out the scenes that cannot be read")
 
 

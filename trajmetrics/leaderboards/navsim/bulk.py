@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
@@ -55,15 +57,24 @@ def describe_failures(failed: dict[str, str]) -> str:
     return f"{len(failed):,} of the scenes failed: {listed(failed)}. For {token}: {reason.rstrip('.')}."
 
 
+def further_processes(workers: int) -> int:
+    """As for `trajmetrics score`: 1 is this process alone, and 0 is one on each core."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = min(check_count("--workers", workers, 0) or cores, cores)
+    return count if count > 1 else 0
+
+
 def in_batches(
     work: Callable[[Sequence[str]], Result], tokens: Sequence[str], size: int, workers: int, done: int = 0
 ) -> Iterator[Result]:
     """`work` of each `size` tokens, in order. A `DataLoader` runs it: its workers end if this process is killed."""
     batches = _Batches(work, [tokens[start : start + size] for start in range(0, len(tokens), size)])
-    loader = DataLoader(batches, batch_size=None, num_workers=check_count("workers", workers, 0), collate_fn=_as_it_is)
+    with torch.device("cpu"):  # the loader draws a seed on the default device
+        loader = DataLoader(batches, None, num_workers=workers, collate_fn=_as_it_is, generator=torch.Generator())
+        results = iter(loader)
     interval = 0.1 if sys.stderr.isatty() else 10  # a job's log gets progress too, but less often
     with tqdm(total=done + len(tokens), initial=done, unit="scene", delay=1, mininterval=interval) as bar:
-        for batch, result in zip(batches.batches, loader):
+        for batch, result in zip(batches.batches, results):
             yield result
             bar.update(len(batch))
 
@@ -84,13 +95,14 @@ def _as_it_is(result: Result) -> Result:
 
 
 def pack_caches(
-    source: Path, out: Path, *, workers: int = 0, allow_missing: bool = False
+    source: Path, out: Path, *, workers: int = 1, allow_missing: bool = False
 ) -> tuple[int, dict[str, str]]:
     """Convert caches into a pack. Returns the number of scenes in it, and why each of the others failed."""
     caches, all_failed = MetricCaches(source), {}
 
     def scenes() -> Iterator[tuple[str, CachedScene]]:
-        for read, failed in in_batches(partial(read_scenes, caches, version_of(caches)), caches.tokens, 16, workers):
+        work = partial(read_scenes, caches, version_of(caches))
+        for read, failed in in_batches(work, caches.tokens, 16, further_processes(workers)):
             if failed and not allow_missing:
                 raise ValueError(f"{describe_failures(failed)} --allow-missing packs the other scenes.")
             all_failed.update(failed)

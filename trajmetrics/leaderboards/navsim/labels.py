@@ -13,15 +13,17 @@ import os
 import re
 import uuid
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
-from trajmetrics.leaderboards.navsim.bulk import in_batches, read_scenes, version_of
+from trajmetrics.leaderboards.navsim.bulk import further_processes, in_batches, read_scenes, version_of
 from trajmetrics.leaderboards.navsim.caches import MetricCaches, as_scene
 from trajmetrics.leaderboards.navsim.checks import SECONDS, Weights, check_weights
 from trajmetrics.leaderboards.navsim.scene import Scene
@@ -34,11 +36,12 @@ FORMAT = 1
 
 
 class Labelled(NamedTuple):
-    """What one rank did: scenes that it labelled, scenes that were there already, and why each of the others failed."""
+    """The scenes that were labelled, those that were there already, why each of the others failed, and all."""
 
     new: int
     kept: int
     failed: dict[str, str]
+    total: int = 0
 
 
 def label_vocabulary(
@@ -46,15 +49,15 @@ def label_vocabulary(
     truth: Path,
     out: Path,
     *,
-    workers: int = 0,
+    workers: int = 1,
     device: str = "cpu",
     weights: Weights = None,
     human_filter: bool = True,
     time_step: float | None = None,
 ) -> Labelled:
-    """Store every key of `score_plans` as float32 `[K]` for each scene. Under torchrun, for this rank's share."""
+    """Store every key of `score_plans` as float32 `[K]` for each scene. Under torchrun, the ranks share them."""
     plans, time_step = _read_vocabulary(vocabulary, time_step)
-    caches, target = MetricCaches(truth), _device(device)
+    caches, target, workers = MetricCaches(truth), _device(device), further_processes(workers)
     if odd := [token for token in caches.tokens if not re.fullmatch(r"\w[\w .-]*", token)]:
         raise ValueError(f"{truth}: the token {odd[0]!r} cannot name a file.")
     version = version_of(caches)
@@ -64,21 +67,37 @@ def label_vocabulary(
     _claim(out, {"format": FORMAT, "navsim": version, "plans": plans.shape[1], "vocabulary_sha256": digest, **options})
 
     share = caches.tokens[int(os.environ.get("RANK", 0)) :: int(os.environ.get("WORLD_SIZE", 1))]
+    done = _label(share, partial(read_scenes, caches, version), plans.to(target), options, out, workers)
+    return _of_all_ranks(done)._replace(total=len(caches))
+
+
+def _label(share: list[str], read: Any, plans: Tensor, options: dict[str, Any], out: Path, workers: int) -> Labelled:
     present = set(os.listdir(out))
     todo = [token for token in share if f"{token}.npz" not in present]
-    on_cpu, kept = target.type == "cpu", len(share) - len(todo)
-    read, score = partial(read_scenes, caches, version), partial(_score, plans.to(target), options)
+    on_cpu, kept, score = plans.is_cpu, len(share) - len(todo), partial(_score, plans, options)
     all_failed: dict[str, str] = {}
     # On the CPU the workers score. For a GPU they only read, and this process scores.
     work: Any = partial(_read_and_score, read, score) if on_cpu else read
     size = max(1, min(32, (4096 if on_cpu else 2**17) // plans.shape[1], len(todo) // max(1, workers)))
-    for batch, failed in in_batches(work, todo, size, workers, kept):
+    for batch, failed in in_batches(work, todo, size, workers if on_cpu else max(1, workers), kept):
         all_failed |= failed
         for token, labels in (batch if on_cpu else score(batch)).items():
             file = io.BytesIO()
             np.savez(file, **labels)
             _write_whole(out / f"{token}.npz", file.getvalue(), f".{token}.part")
     return Labelled(len(todo) - len(all_failed), kept, all_failed)
+
+
+def _of_all_ranks(own: Labelled) -> Labelled:
+    """Under torchrun, wait for the others: it ends them all as soon as one reports a scene that failed."""
+    if not (dist.is_available() and dist.is_torchelastic_launched()):
+        return own
+    dist.init_process_group("gloo", timeout=timedelta(days=7))
+    ranks = [own] * dist.get_world_size()
+    dist.all_gather_object(ranks, own)
+    dist.destroy_process_group()
+    failed = {token: reason for rank in ranks for token, reason in rank.failed.items()}
+    return Labelled(sum(rank.new for rank in ranks), sum(rank.kept for rank in ranks), failed)
 
 
 def _read_and_score(read: Any, score: Any, tokens: Sequence[str]) -> tuple[Any, dict[str, str]]:

@@ -91,7 +91,7 @@ def _at_10_hz(poses: np.ndarray) -> Tensor:
 def write_result_table(
     file: TextIO, scores: Mapping[str, Mapping[str, float]], means: Mapping[str, float], left_out: Collection[str]
 ) -> None:
-    """NAVSIM's CSV, from each token's scores and their means. The scenes that were `left_out` are there as not valid."""
+    """NAVSIM's CSV, from each token's scores and their means. Scenes that were `left_out` are there as not valid."""
     columns, last_token = (COLUMNS[1], "average") if "pdms" in means else (COLUMNS[2], "average_all_frames")
     everything: dict[str, Mapping[str, float]] = {**{token: {} for token in left_out}, **scores}
     rows = [(token, not math.isnan(row.get("nc", math.nan)), row) for token, row in sorted(everything.items())]
