@@ -5,13 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from trajmetrics._core.inputs.arrays import check_scores
+from trajmetrics._core.tally.keys import in_subset
 from trajmetrics._core.tally.scores import Scores
-from trajmetrics._core.tensors import Array
+from trajmetrics._core.tensors import Array, nan_or_zero
 from trajmetrics.functional.rater_feedback import BAD_RATING, KEYS, rater_feedback
 from trajmetrics.metrics.base import TrajectoryMetric
 
+CLUSTER_MEAN = "rfs_cluster_mean"
 BAD_WEIGHTS = "probs outside [0, 1], or NaN (apply softmax to raw scores)"
 
 
@@ -24,6 +27,8 @@ class WaymoE2E(TrajectoryMetric):
     0 to 10, and `in_trust_region`, the share of paths that stay near a rated one, weighted alike.
 
     Args:
+        cluster_mean: Add `rfs_cluster_mean`, the leaderboard's figure: the unweighted mean of `rfs` over those of the
+            `subsets` that have a frame.
         **kwargs: The options that all metrics share, such as `subsets` for the scenario clusters.
 
     Example:
@@ -37,8 +42,11 @@ class WaymoE2E(TrajectoryMetric):
     higher_is_better = True
     faults = (BAD_RATING, BAD_WEIGHTS)
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(KEYS, **kwargs)
+    def __init__(self, *, cluster_mean: bool = False, **kwargs: Any) -> None:
+        self.cluster_mean = bool(cluster_mean)
+        super().__init__(KEYS, {"cluster_mean": True} if cluster_mean else {}, **kwargs)
+        if cluster_mean and not self.columns.subsets:
+            raise ValueError("cluster_mean=True needs subsets=, the names of the scenario clusters.")
 
     def measure(
         self,
@@ -68,3 +76,20 @@ class WaymoE2E(TrajectoryMetric):
                 {BAD_WEIGHTS: outside[..., 0, 0] & rated},
             )
         return Scores(KEYS, values.sum(-1), rated.unsqueeze(-1), {BAD_RATING: bad_rating, **faults})
+
+    def derived_keys(self) -> list[str]:
+        return [CLUSTER_MEAN] * self.cluster_mean
+
+    def compute(self) -> dict[str, Tensor]:
+        return self._with_cluster_mean(super().compute())
+
+    def batch_values(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        return self._with_cluster_mean(super().batch_values(*args, **kwargs))
+
+    def _with_cluster_mean(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        labels = [self.columns.label(in_subset("rfs", name)) for name in self.columns.subsets if self.cluster_mean]
+        clusters = [values[label] for label in labels if label in values]
+        if not clusters:
+            return values
+        # In `forward` a cluster without frames is NaN too. A NaN prediction shows in `rfs`.
+        return {**values, CLUSTER_MEAN: torch.stack(clusters).nanmean() + nan_or_zero(values["rfs"])}

@@ -16,6 +16,7 @@ from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import nan_or_zero
 from trajmetrics.metrics.base import TrajectoryMetric
 
+KEYS = ("lingo_judge",)
 DEFAULT_MODEL = "wayveai/Lingo-Judge"
 MAX_TOKENS = 128
 # Texts in one forward pass: the CPU gains from its cache, and a GPU from fewer launches.
@@ -111,14 +112,35 @@ class LingoJudge(TrajectoryMetric):
     def __init__(
         self, model: str | os.PathLike = DEFAULT_MODEL, *, batch_size: int | None = None, **kwargs: Any
     ) -> None:
-        super().__init__(["lingo_judge"], {"model": str(model)}, **kwargs)
+        super().__init__(KEYS, {"model": str(model)}, **kwargs)
         self.judge = AnswerJudge(model, batch_size=batch_size)
 
     def measure(
         self, questions: Sequence[str], references: Sequence[Sequence[str]], predictions: Sequence[str]
     ) -> Scores:
-        logits = self.judge(questions, references, predictions, self.device)
-        return Scores(("lingo_judge",), ((logits > 0) + nan_or_zero(logits)).unsqueeze(-1))
+        return _verdicts(self.judge(questions, references, predictions, self.device))
+
+
+class LingoVerdicts(TrajectoryMetric):
+    """`lingo_judge` from `update(logits)`, the result `[B]` of an `AnswerJudge`. Files are scored through it.
+
+    Example:
+        >>> LingoVerdicts()(torch.tensor([2.5, 0.0, -1.0, 0.1]))
+        {'lingo_judge': tensor(0.5000)}
+    """
+
+    convention = "an answer is correct if the judge's highest logit over its references is above 0"
+    higher_is_better = True
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(KEYS, **kwargs)
+
+    def measure(self, logits: Tensor) -> Scores:
+        return _verdicts(logits)
+
+
+def _verdicts(logits: Tensor) -> Scores:
+    return Scores(KEYS, ((logits > 0) + nan_or_zero(logits)).unsqueeze(-1))
 
 
 def judge_text(cls_token: str, question: str, reference: str, prediction: str) -> str:
