@@ -9,7 +9,8 @@ from torchmetrics import Metric
 import trajmetrics
 from tests import makers_driving, makers_navsim
 
-ABSTRACT = {trajmetrics.TrajectoryMetric}
+#: The judge takes text, and has the contract in tests of its own.
+ABSTRACT = {trajmetrics.TrajectoryMetric, trajmetrics.ForecastMetric, trajmetrics.LingoJudge}
 MODULES = (trajmetrics, trajmetrics.leaderboards, trajmetrics.leaderboards.navsim)
 EXPORTED = {name: getattr(module, name) for module in MODULES for name in module.__all__}.values()
 CLASSES = [c for c in EXPORTED if inspect.isclass(c) and issubclass(c, Metric) and c not in ABSTRACT]
@@ -26,6 +27,17 @@ def forecasts(items, variant):
     mask = (torch.rand(items, 3, steps) > 0.2) & (torch.rand(items, 3, 1) > 0.1)
     probs = torch.randn(items, 1, *groups, modes).softmax(-1).expand(pred.shape[:-2])
     return {"pred_xyz": pred, "gt_xyz": gt.where(mask[..., None], torch.nan), "valid_mask": mask, "probs": probs}
+
+
+def with_headings(items, variant):
+    inputs = forecasts(items, variant)
+    pred, gt = inputs["pred_xyz"], inputs["gt_xyz"]
+    return inputs | {"pred_heading": 4 * torch.randn(pred.shape[:-1]), "gt_heading": gt[..., 0] / 2}
+
+
+def with_scales(items, variant):
+    inputs = forecasts(items, variant)
+    return inputs | {"scale": 0.5 + torch.rand(inputs["pred_xyz"].shape)}
 
 
 def waymo(items, variant):
@@ -84,12 +96,26 @@ MAKERS = {
     "CollisionRate": among_obstacles,
     "CornerDistance": poses,
     "MaxJerk": single_paths,
+    "MinAHE": with_headings,
+    "MinFHE": with_headings,
+    "PredictiveNLL": with_scales,
     "OffRoadRate": on_a_map,
     "PDMScore": score_parts,
     "WaymoMotion": waymo,
     **makers_navsim.MAKERS,
     **makers_driving.MAKERS,
 }
+
+
+def new(cls, **options):
+    return cls(**makers_driving.REQUIRED_OPTIONS.get(cls.__name__, {}) | options)
+
+
+def subset_shape(inputs):
+    if "gt_xyz" in inputs:
+        return inputs["gt_xyz"].shape[:-2]
+    first = next(iter(inputs.values()))
+    return first.shape[: 2 if first.ndim in (2, 6) else 1]
 
 
 def batch(cls, items=7, variant=0, seed=0):

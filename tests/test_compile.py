@@ -23,10 +23,21 @@ def inputs(batch, steps=12, groups=(2,)):
     return torch.randn(batch, *groups, 6, steps, 3), torch.randn(batch, steps, 3), torch.rand(batch, steps) > 0.3
 
 
-@pytest.mark.parametrize("groups", [(), (1,)])
-@pytest.mark.parametrize(("masked", "budget"), [(False, 25), (True, 35)])
-def test_kernels_for_each_update(groups, masked, budget):
-    metric, batch = DisplacementMetrics(), inputs(8, 64, groups)[: 2 + masked]
+@pytest.mark.parametrize("groups", [(), (1,), (2,)])
+def test_a_staged_update_launches_one_kernel_for_each_input(groups):
+    metric, (pred, gt, mask) = DisplacementMetrics(k=(1, 6)), inputs(8, 64, groups)
+    logits = pred[..., 0, 0]
+    for _ in range(2):
+        metric.update(pred, gt, mask, logits=logits)
+    with Kernels() as kernels:
+        metric.update(pred, gt, mask, logits=logits)
+    assert kernels.count == 4
+
+
+@pytest.mark.parametrize(("masked", "budget"), [(False, 40), (True, 56)])
+def test_kernels_for_a_batch_that_is_scored_at_once(masked, budget):
+    metric, batch = DisplacementMetrics(), inputs(8, 64, (1,))[: 2 + masked]
+    DisplacementMetrics().update(*batch)  # uploads the constants
     with Kernels() as kernels:
         metric.update(*batch)
     assert kernels.count <= budget

@@ -10,11 +10,11 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchmetrics import MetricCollection
 
-from tests.catalogue import CLASSES, MAY_READ_SIZES, apply, batch, rows
-from tests.helpers import floats, needs_cuda, scored
+from tests.catalogue import CLASSES, MAY_READ_SIZES, apply, batch, new, rows, subset_shape
+from tests.helpers import floats, ignore_advice, needs_cuda, scored
 from trajmetrics import MetricWarning, compare
 
-pytestmark = pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
+pytestmark = [pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__), ignore_advice]
 
 
 class HostTraffic(TorchDispatchMode):
@@ -34,7 +34,7 @@ class HostTraffic(TorchDispatchMode):
 
 
 def filled(cls, **options):
-    metric = cls(**options)
+    metric = new(cls, **options)
     metric.update(**batch(cls))
     return metric
 
@@ -49,9 +49,9 @@ def result(cls):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_any_batching_and_order_give_the_same_bits(cls, variant, dtype):
     inputs = apply(lambda t: t.to(dtype) if t.dtype == torch.float32 else t, batch(cls, 23, variant))
-    whole = scored(cls(error_bars=True), **inputs)
+    whole = scored(new(cls, error_bars=True), **inputs)
     for size in (1, 5):
-        metric = cls(error_bars=True)
+        metric = new(cls, error_bars=True)
         for index in torch.randperm(23).split(size):
             metric.update(**rows(inputs, index))
         assert floats(metric.compute()) == pytest.approx(whole, rel=0, abs=0, nan_ok=True)
@@ -60,7 +60,7 @@ def test_any_batching_and_order_give_the_same_bits(cls, variant, dtype):
 def test_strides_change_no_bit(cls):
     inputs = batch(cls, 30, variant=2)
     reversed_axes = apply(lambda t: t.permute(*range(t.ndim)[::-1]).contiguous().permute(*range(t.ndim)[::-1]), inputs)
-    plain, strided = cls(), cls()
+    plain, strided = new(cls), new(cls)
     plain.update(**inputs)
     strided.update(**reversed_axes)
     assert_close(strided.metric_state, plain.metric_state, rtol=0, atol=0, equal_nan=True)
@@ -73,7 +73,7 @@ def test_working_in_pieces_gives_the_same_bits(cls, request):
 
 
 def test_no_data_gives_no_keys_and_no_warning(cls):
-    metric = cls()
+    metric = new(cls)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert metric.compute() == {}
@@ -94,7 +94,7 @@ def test_update_and_forward_never_wait_for_the_device(cls):
         pytest.skip("may read a size")
     inputs = batch(cls)
     inputs["subset"] = torch.zeros(subset_shape(inputs), dtype=torch.int64)
-    metric = cls(subsets=("a", "b"), error_bars=True)
+    metric = new(cls, subsets=("a", "b"), error_bars=True)
     with HostTraffic() as traffic:
         metric.update(**inputs)
         keys = metric(**inputs).keys()
@@ -102,18 +102,11 @@ def test_update_and_forward_never_wait_for_the_device(cls):
     assert metric.to("meta")(**apply(lambda t: t.to("meta"), inputs)).keys() == keys
 
 
-def subset_shape(inputs):
-    if "gt_xyz" in inputs:
-        return inputs["gt_xyz"].shape[:-2]
-    first = next(iter(inputs.values()))
-    return first.shape[: 2 if first.ndim in (2, 6) else 1]
-
-
 def test_a_subset_scores_as_its_items_would_alone(cls):
     inputs, shape = batch(cls), subset_shape(batch(cls))
     subset = torch.tensor([0, 1, 1, -1, 1, 0, 1]).view(7, *(1 for _ in shape[1:])).expand(shape)
-    values = scored(cls(subsets=("a", "b", "empty")), **inputs, subset=subset)
-    alone = scored(cls(), **rows(inputs, [1, 2, 4, 6]))
+    values = scored(new(cls, subsets=("a", "b", "empty")), **inputs, subset=subset)
+    alone = scored(new(cls), **rows(inputs, [1, 2, 4, 6]))
     assert {key.removesuffix("/subset=b"): v for key, v in values.items() if key.endswith("/subset=b")} == alone
     assert not any("empty" in key for key in values)
     assert values.items() >= result(cls).items()
@@ -139,14 +132,14 @@ def test_nan_predictions_give_nan_and_a_warning(cls):
     inputs = batch(cls)
     next(iter(inputs.values()))[:3] = torch.nan
     with pytest.warns(MetricWarning, match="valid_mask"):
-        values = scored(cls(), **inputs)
+        values = scored(new(cls), **inputs)
     assert all(value != value for key, value in values.items() if "/subset=" not in key)
 
 
 def test_inputs_are_not_modified_and_may_be_arrays(cls):
     inputs = batch(cls)
     arrays = {name: value.numpy() if isinstance(value, torch.Tensor) else value for name, value in inputs.items()}
-    assert scored(cls(), **arrays) == result(cls)
+    assert scored(new(cls), **arrays) == result(cls)
     for name, value in batch(cls).items():
         assert_close(*(v if torch.is_tensor(v) else vars(v) for v in (inputs[name], value)), equal_nan=True)
 
@@ -156,7 +149,7 @@ def test_forward_returns_the_batch_and_accumulates(cls):
     next(iter(second.values())).requires_grad_()
     values = metric(**second)
     assert not any(value.requires_grad or value.ndim for value in values.values())
-    assert {key: value for key, value in floats(values).items() if value == value} == scored(cls(), **second)
+    assert {key: value for key, value in floats(values).items() if value == value} == scored(new(cls), **second)
     assert floats(metric.clone().compute()) == scored(twin, **second)
 
 
@@ -175,7 +168,7 @@ def test_copies_are_independent(cls, duplicate):
 
 
 def test_state_dict_and_merge_state(cls):
-    metric, loaded, merged = filled(cls), cls(), cls()
+    metric, loaded, merged = filled(cls), new(cls), new(cls)
     assert not metric.state_dict()
     metric.persistent(True)
     assert loaded.compute() == {}
@@ -185,9 +178,9 @@ def test_state_dict_and_merge_state(cls):
     merged.merge_state(metric)
     assert floats(merged.compute()) == scored(metric, **batch(cls, seed=1))
     with pytest.raises(ValueError, match="state"):
-        cls(error_bars=True).merge_state(metric)
+        new(cls, error_bars=True).merge_state(metric)
     with pytest.raises(RuntimeError, match="Unexpected key"):
-        cls(error_bars=True).load_state_dict(metric.state_dict())
+        new(cls, error_bars=True).load_state_dict(metric.state_dict())
 
 
 def test_casts_of_a_parent_leave_the_state_whole(cls):
@@ -199,13 +192,13 @@ def test_casts_of_a_parent_leave_the_state_whole(cls):
 
 def test_built_on_the_meta_device(cls):
     with torch.device("meta"):
-        metric = cls()
+        metric = new(cls)
     assert scored(metric.to_empty(device="cpu"), **batch(cls)) == result(cls)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_changes_no_bit(cls, dtype):
-    metric, inputs = cls(), batch(cls)
+    metric, inputs = new(cls), batch(cls)
     if dtype == torch.float16 and torch.__version__ < "2.2":
         pytest.skip("no float16 autocast on the CPU")
     with torch.autocast("cpu", dtype):
@@ -221,7 +214,7 @@ def test_usable_after_inference_mode(cls):
 
 
 def test_a_collection_keeps_metrics_apart_after_an_empty_first_batch(cls):
-    collection = MetricCollection({"plain": cls(), "twin": cls(), "bars": cls(error_bars=True)})
+    collection = MetricCollection({"plain": new(cls), "twin": new(cls), "bars": new(cls, error_bars=True)})
     collection.update(**rows(batch(cls), slice(0)))
     values = scored(collection, **batch(cls))
     for member in collection:
@@ -232,7 +225,7 @@ def test_a_collection_keeps_metrics_apart_after_an_empty_first_batch(cls):
 @pytest.mark.parametrize("call", ["update", "__call__"])
 def test_a_compiled_step_is_compiled_once(cls, call):
     torch._dynamo.reset()
-    metric, twin, graphs = cls(), cls(), []
+    metric, twin, graphs = new(cls), new(cls), []
     inputs = batch(cls, 2)
     first = next(iter(inputs))
     others = {name: value for name, value in inputs.items() if name != first}
@@ -258,7 +251,7 @@ def test_plot_draws_a_result_and_a_list_of_them(cls):
 
 def test_a_run_compared_with_itself_has_the_metrics_means_and_no_difference(cls):
     inputs, want = batch(cls), result(cls)
-    differences = compare(inputs, [rows(inputs, slice(3)), rows(inputs, slice(3, None))], cls(), resamples=100)
+    differences = compare(inputs, [rows(inputs, slice(3)), rows(inputs, slice(3, None))], new(cls), resamples=100)
     assert differences.keys() == want.keys() or cls.__name__ == "WaymoMotion"
     assert {key: one.b for key, one in differences.items()} == pytest.approx({k: want[k] for k in differences}, 1e-6)
     assert {one.difference for one in differences.values()} == {0}
@@ -266,7 +259,7 @@ def test_a_run_compared_with_itself_has_the_metrics_means_and_no_difference(cls)
 
 @needs_cuda
 def test_cuda_agrees_with_the_cpu(cls):
-    metric, inputs = cls().cuda(), apply(torch.Tensor.cuda, batch(cls))
+    metric, inputs = new(cls).cuda(), apply(torch.Tensor.cuda, batch(cls))
     metric.update(**inputs)
     torch.cuda.set_sync_debug_mode("default" if cls.__name__ in MAY_READ_SIZES else "error")
     try:
@@ -275,4 +268,4 @@ def test_cuda_agrees_with_the_cpu(cls):
         torch.cuda.set_sync_debug_mode("default")
     assert floats(metric.compute()) == pytest.approx(result(cls), rel=1e-5, abs=1e-6)
     with pytest.raises(RuntimeError, match=r"metric\.to"):
-        cls().update(**inputs)
+        new(cls).update(**inputs)

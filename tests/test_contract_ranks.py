@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.catalogue import CLASSES, apply, batch
+from tests.catalogue import CLASSES, apply, batch, new
 from tests.helpers import floats, needs_cuda, on_x_axis, scored
 from tests.ranks import on_ranks
 from trajmetrics import ADE
@@ -36,10 +36,10 @@ def work(rank, world_size):
     results = {}
     for cls in CLASSES:
         for schedule in SCHEDULES:
-            metric = cls()
+            metric = new(cls)
             feed(metric.update, cls, schedule, rank)
             results[cls, schedule] = floats(metric.compute())
-        metric = cls()
+        metric = new(cls)
         with Collectives() as in_forward:
             feed(metric, cls, "idle", rank)
         with Collectives() as in_compute:
@@ -64,7 +64,7 @@ def ranks(request, tmp_path_factory):
 @pytest.mark.parametrize("cls", CLASSES)
 def test_every_rank_gets_the_bits_of_one_process(ranks, cls):
     for schedule in SCHEDULES:
-        metric = cls()
+        metric = new(cls)
         for rank in range(len(ranks)):
             feed(metric.update, cls, schedule, rank)
         assert [results[cls, schedule] for results in ranks] == [floats(metric.compute())] * len(ranks)
@@ -72,7 +72,7 @@ def test_every_rank_gets_the_bits_of_one_process(ranks, cls):
 
 @pytest.mark.parametrize("cls", CLASSES)
 def test_compute_runs_one_collective_and_can_be_repeated(ranks, cls):
-    metric = cls()
+    metric = new(cls)
     feed(metric.update, cls, "idle", 0)
     feed(metric.update, cls, "idle", 0)
     for results in ranks:
@@ -87,10 +87,10 @@ def test_the_sampler_repeats_nothing_and_sync_can_be_turned_off(ranks):
 
 
 def work_on_cuda(rank, world_size):
-    return {cls: scored(cls().cuda(), **apply(torch.Tensor.cuda, batch(cls))) for cls in CLASSES}
+    return {cls: scored(new(cls).cuda(), **apply(torch.Tensor.cuda, batch(cls))) for cls in CLASSES}
 
 
 @needs_cuda
 def test_nccl_at_one_rank(tmp_path):
     for cls, values in on_ranks(work_on_cuda, 1, tmp_path, "nccl")[0].items():
-        assert values == pytest.approx(scored(cls(), **batch(cls)), rel=1e-5, abs=1e-6)
+        assert values == pytest.approx(scored(new(cls), **batch(cls)), rel=1e-5, abs=1e-6)

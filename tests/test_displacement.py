@@ -108,7 +108,8 @@ def test_a_gap_is_skipped():
 
 
 def test_nothing_observed_gives_no_key():
-    assert one_agent(DisplacementMetrics(), [1, 2], [False, False]) == {}
+    with pytest.warns(MetricWarning, match="inverted"):
+        assert one_agent(DisplacementMetrics(), [1, 2], [False, False]) == {}
     assert floats(ADE()(on_x_axis([1]), torch.zeros(1, 2), [False])) == pytest.approx({"ade": NAN}, nan_ok=True)
 
 
@@ -225,9 +226,9 @@ def test_social_stgcnn_under_each_convention(data, scene):
 @pytest.mark.parametrize("copies", [1, 1500])  # large batches take other ways through the core
 @pytest.mark.parametrize("select", [None, "fde"])
 def test_a_metric_alone_agrees_with_all_four_on_ties_and_inf(copies, select):
-    modes = on_x_axis([[0.1, 0.5, 0.8], [0.8, 0.5, 0.1], [torch.inf, 9, 9], [-torch.inf, 9, 9]])
+    modes = on_x_axis([[0.125, 0.5, 0.75], [0.75, 0.5, 0.125], [torch.inf, 9, 9], [-torch.inf, 9, 9]])
     inputs, options = (modes.repeat(copies, 1, 1, 1), torch.zeros(copies, 3, 2)), {"timestep_horizons": (1, 2)}
     together = DisplacementMetrics(select=select, **options)(*inputs)
-    assert together["min_ade/by_t=0.1"].item() == pytest.approx(0.8 if select else 0.1)
+    assert together["min_ade/by_t=0.1"].item() == (0.75 if select else 0.125)
     for cls in (MinADE, MinFDE):
         assert floats(cls(select=select, **options)(*inputs)).items() <= floats(together).items()

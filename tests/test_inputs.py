@@ -109,7 +109,7 @@ def test_a_mask_in_the_wrong_place_is_named():
 def test_float64_is_kept():
     pred = torch.tensor([[[4e6 + 1e-3, 0]]], dtype=torch.float64)
     metric = MinFDE()
-    metric.update(pred, torch.tensor([[4e6, 0]]))
+    metric.update(pred, torch.tensor([[4e6, 0]], dtype=torch.float64))
     assert_close(metric.compute()["min_fde"], torch.tensor(1e-3, dtype=torch.float64), rtol=0, atol=1e-9)
 
 

@@ -78,7 +78,8 @@ def test_the_top_mode_or_all_modes():
     assert scored(CloseEncounterRate(), modes, obstacle) == {"close_encounter_rate": 0.5}
     values = scored(CollisionRate(k=(1, 2)), modes, obstacle, probs=[[0.3, 0.1, 0.5, 0.1]])
     assert values == {"collision_rate/k=1": 0, "collision_rate/k=2": 0.5}
-    assert scored(CollisionRate(), modes, obstacle, [[False]]) == {}
+    with pytest.warns(MetricWarning, match="inverted"):
+        assert scored(CollisionRate(), modes, obstacle, [[False]]) == {}
     with pytest.raises(ValueError, match="samples or modes"):
         CollisionRate().update(modes[0], obstacle[0])
 

@@ -13,6 +13,8 @@ from tests.helpers import scored
 from trajmetrics import ADE, FDE, DisplacementMetrics, MinADE, MinFDE
 from trajmetrics.functional import compute_minade, compute_minfde
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(Is valid_mask inverted|has k=)")
+
 FUNCTIONS = {"min_ade": compute_minade, "min_fde": compute_minfde}
 
 

@@ -7,7 +7,7 @@ from tests.helpers import ROOT
 LAYERS = [
     {"_core"},
     {"functional", "synthetic"},
-    {"metrics", "losses", "baselines"},
+    {"metrics", "losses", "baselines", "breakdowns"},
     {"leaderboards", "comparison"},
     {"readers"},
     {"distributed", "lightning", "plot", "scoring"},

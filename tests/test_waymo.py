@@ -77,8 +77,8 @@ def test_shapes(name):
 def test_an_empty_cell_is_absent_and_nan_in_forward():
     _, metric, inputs = load("few_modes")
     own = floats(metric(*inputs))
-    assert len(own) == 6 * 10
-    assert len(metric.compute()) == 6 * 7
+    assert len(own) == 6 * 13
+    assert len(metric.compute()) == 6 * 9
     assert {key: value for key, value in own.items() if not math.isnan(value)} == floats(metric.compute())
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from trajmetrics._core.forecast.distances import last_observed, points_at_steps
 from trajmetrics._core.inputs.arrays import check_positions, check_shape
+from trajmetrics._core.inputs.layouts import check_channels_last
 from trajmetrics._core.inputs.options import check_count, check_positive
 from trajmetrics._core.tensors import Array, widen
 
@@ -44,6 +45,7 @@ def constant_velocity(
     history = widen(check_positions(history, "history"))
     if min(history.shape[-2:]) < 2:
         raise ValueError(f"history [*batch, H, D] needs at least 2 steps and 2 channels, got {tuple(history.shape)}.")
+    check_channels_last(history.shape, "history")
     spread = math.radians(check_positive("heading_std_deg", heading_std_deg, or_zero=True))
     times = torch.arange(1, check_count("steps", steps) + 1, dtype=history.dtype, device=history.device)
     if valid_mask is None:

@@ -52,12 +52,12 @@ def plot_scene(
         The figure and the axes.
     """
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits)
-    if forecast.batch_ndim:
+    if forecast.batch_shape:
         raise ValueError(f"plot_scene draws one sample, but the batch is {tuple(forecast.batch_shape)}: index it.")
     past = None if history is None else _histories(history, ())
     modes, truth = _on_host(forecast.pred.flatten(0, -3)), _on_host(forecast.gt.flatten(0, -2))
     observed = None if forecast.mask is None else forecast.mask.bool().flatten().cpu()
-    lowest = _lowest_error(_on_host(forecast.pred), truth, observed, select)
+    lowest = _lowest_error(_on_host(forecast.pred[0]), truth, observed, select)
     errors = _ERRORS[select](modes, truth, valid_mask=observed)
     shades = torch.ones(len(modes))
     if forecast.scores is not None:
@@ -113,7 +113,7 @@ def plot_worst(
     past = None if history is None else _histories(history, batch)
     order = _lowest_error(pred_xyz, gt_xyz, valid_mask, select).flatten().argsort(descending=True, stable=True)
     if forecast.scored is not None:
-        order = order[forecast.scored.flatten()[order]]
+        order = order[forecast.scored[order]]
     if not len(order):
         raise ValueError("There is nothing to plot: no sample has an observed step.")
     if ax is None:
@@ -127,9 +127,9 @@ def plot_worst(
     axes = list(plt.cbook.flatten([ax]))
     for sample, panel in zip(order[: len(axes)], axes):
         index = tuple(map(int, np.unravel_index(int(sample), batch)))
-        pred, gt, mask, scores, before = (t if t is None else t[index] for t in (*forecast.tensors, past))
-        assert pred is not None
-        assert gt is not None
+        pred, gt = forecast.pred[sample], forecast.gt[sample]
+        mask, scores = (t if t is None else t[sample] for t in (forecast.mask, forecast.scores))
+        before = None if past is None else past[index]
         scored: dict[str, Any] = {"logits" if forecast.are_logits else "probs": scores}
         mask = None if mask is None else mask.flatten()
         plot_scene(pred, gt.flatten(0, -2), mask, history=before, select=select, ax=panel, **scored)

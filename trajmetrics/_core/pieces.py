@@ -19,14 +19,6 @@ def piece_size(like: Tensor) -> int:
     return CPU_PIECE if like.is_cpu else GPU_PIECE
 
 
-def has_many_paths(paths: Tensor) -> bool:
-    """Whether the CPU's slow loops over a short last axis cost more than the extra operations that avoid them.
-
-    This depends on the batch, so it may choose only between ways that give the same bits.
-    """
-    return not is_compiling() and paths.is_cpu and paths.shape[:-2].numel() > CPU_PIECE // 512
-
-
 def in_pieces(
     function: Callable[..., Sequence[Any]], tensors: Sequence[Any], batch_ndim: int, elements: int, axis: int = 0
 ) -> Sequence[Any]:
@@ -43,7 +35,10 @@ def in_pieces(
     for start in range(0, total, step):
         rows = min(step, total - start)
         inputs = [t if t is None else t.narrow(axis, start, rows) for t in tensors]
-        parts = in_pieces(function, inputs, batch_ndim, elements * rows // total, axis + 1)
+        if axis + 1 == batch_ndim:
+            parts = function(*inputs)
+        else:
+            parts = in_pieces(function, inputs, batch_ndim, elements * rows // total, axis + 1)
         if not results:  # one allocation: small parts kept between large temporaries fragment the heap
             results = [p if p is None else p.new_empty(*p.shape[:axis], total, *p.shape[axis + 1 :]) for p in parts]
         for result, part in zip(results, parts):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, wraps
-from typing import TYPE_CHECKING, Any, TypeVar, Union
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union
 
 import torch
 from torch import Tensor
@@ -29,6 +29,20 @@ def cached(function: Callable[..., Result]) -> Callable[..., Result]:
         return function(*args) if is_compiling() else memo(*args)
 
     return lookup
+
+
+class lazy(Generic[Result]):
+    """``functools.cached_property`` without its lock, which ``torch.compile`` cannot trace."""
+
+    def __init__(self, function: Callable[[Any], Result]) -> None:
+        self.function, self.name, self.__doc__ = function, function.__name__, function.__doc__
+
+    def __get__(self, instance: Any, owner: Any = None) -> Result:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = self.function(instance)
+        setattr(instance, self.name, value)
+        return value
 
 
 def as_tensor(value: Any, name: str, like: Tensor | None = None, coordinates: bool = False) -> Tensor:
@@ -63,7 +77,12 @@ def constants(values: tuple[float, ...] | range, like: Tensor, dtype: torch.dtyp
     """``values`` as a tensor on the device of ``like``, uploaded once. Do not modify it."""
     if is_compiling() or type(like) is not Tensor:  # traced tensors must stay out of the cache
         return torch.tensor(values, dtype=dtype, device=like.device)
-    return _uploaded_once(values, dtype, like.device, like.is_mps)
+    return _upload_once(values, dtype, like.device, like.is_mps)
+
+
+def upload(values: Sequence[int], like: Tensor) -> Tensor:
+    """As :func:`constants`, for integers that are needed only once."""
+    return _upload(values, torch.int64, like.device, like.is_mps)
 
 
 def step_indices(like: Tensor) -> Tensor:
@@ -73,11 +92,13 @@ def step_indices(like: Tensor) -> Tensor:
     return constants(range(like.shape[-1]), like)
 
 
-@lru_cache(maxsize=1024)
-def _uploaded_once(values: tuple[float, ...] | range, dtype: torch.dtype, device: torch.device, wait: bool) -> Tensor:
+def _upload(values: Sequence[float], dtype: torch.dtype, device: torch.device, wait: bool) -> Tensor:
     # Apple's GPUs must be waited for: they may read the source after it was freed.
     with torch.inference_mode(False):  # autograd may save this tensor later
         return torch.frombuffer(array("d", values), dtype=torch.float64).to(dtype).to(device, non_blocking=not wait)
+
+
+_upload_once = lru_cache(maxsize=1024)(_upload)
 
 
 def needs_grad(*tensors: Tensor | None) -> bool:
@@ -98,11 +119,9 @@ def prefix_sums(values: Tensor) -> Tensor:
     return values
 
 
-def root(squares: Tensor, many_zeros: bool = False) -> Tensor:
-    """The square root of a temporary, with gradient 0 at 0. The CPU's ``sqrt`` is seven times slower on zeros."""
-    tiny = torch.finfo(squares.dtype).tiny
+def root(squares: Tensor) -> Tensor:
+    """The square root of a temporary, with gradient 0 at 0."""
     if squares.requires_grad:
+        tiny = torch.finfo(squares.dtype).tiny
         return torch.threshold(squares, tiny, tiny).sqrt() - tiny**0.5
-    if many_zeros and squares.is_cpu:
-        return torch.threshold_(squares.clamp_min_(tiny).sqrt_(), tiny**0.5, 0)
     return squares.sqrt_()

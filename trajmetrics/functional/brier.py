@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
-from trajmetrics._core.forecast.mode_errors import Kind, ModeErrors
-from trajmetrics._core.forecast.rules import Rule, RuleSet
+from trajmetrics._core.forecast.evaluation import Evaluation
+from trajmetrics._core.forecast.mode_errors import Errors, Kind
+from trajmetrics._core.forecast.modes import of_mode
 from trajmetrics._core.inputs.forecast import Forecast, check_forecast
 from trajmetrics._core.inputs.options import Counts
-from trajmetrics._core.inputs.probabilities import brier_penalty, mark_bad_probabilities, probabilities, with_scores
-from trajmetrics._core.tally.scores import Scores
-from trajmetrics._core.tensors import Array
+from trajmetrics._core.inputs.probabilities import brier_penalty, with_scores
+from trajmetrics._core.tensors import Array, nan_or_zero
 
 
 def compute_brier_minfde(
@@ -36,8 +37,7 @@ def compute_brier_minfde(
     The other arguments and the result are those of :func:`compute_minade`. Of equal modes, the likelier is the best.
     """
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy)
-    rules = RuleSet([brier("fde", renormalise)], k, disable_summary=disable_summary)
-    return brier_scores(rules, forecast, renormalise).as_dict()
+    return _brier_scores("fde", forecast, k, renormalise, disable_summary)
 
 
 def compute_brier_minade(
@@ -54,26 +54,23 @@ def compute_brier_minade(
 ) -> dict[str, Tensor]:
     """``brier_min_ade``: as :func:`compute_brier_minfde`, with the ADE of that same lowest-FDE mode."""
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy)
-    rules = RuleSet([brier("ade", renormalise)], k, disable_summary=disable_summary)
-    return brier_scores(rules, forecast, renormalise).as_dict()
+    return _brier_scores("ade", forecast, k, renormalise, disable_summary)
 
 
-def brier(kind: Kind, renormalise: bool) -> Rule:
-    """The rule behind the keys ``brier_min_ade`` and ``brier_min_fde``. It does not check the probabilities."""
-    return Rule(f"brier_min_{kind}", partial(_brier, kind, renormalise), kind, kind == "fde", likelier_wins=True)
+def brier(errors: Errors, kinds: Sequence[Kind], renormalise: bool) -> dict[str, Tensor]:
+    """``[S, N, 1]`` for each kind of error."""
+    probs = errors.probabilities("any scale" if renormalise else "unit range")
+    tables = [getattr(errors, kind) for kind in kinds]
+    fde = errors.fde.detach().squeeze(-1)
+    least = fde.amin(-1, keepdim=True)
+    best = probs.detach().where(fde == least, -torch.inf).argmax(-1, keepdim=True)  # the likelier of equal modes
+    penalty = brier_penalty(probs.to(fde.dtype), best, renormalise) + nan_or_zero(least)
+    return {f"brier_min_{kind}": of_mode(table, best) + penalty for kind, table in zip(kinds, tables)}
 
 
-def brier_scores(rules: RuleSet, forecast: Forecast, renormalise: bool) -> Scores:
-    forecast = with_scores(forecast, rules.names[0])
-    return mark_bad_probabilities(rules(forecast), forecast, "any scale" if renormalise else "unit range")
-
-
-def _brier(kind: Kind, renormalise: bool, errors: ModeErrors, k: int | None) -> Tensor:
-    best, forecast = errors.best(kind, "fde", k), errors.forecast
-
-    def penalty() -> Tensor:
-        probs = probabilities(forecast.scores, forecast.are_logits).to(best.dtype)
-        kept = probs if errors.order is None else probs.gather(-1, errors.order[..., :k])
-        return brier_penalty(kept, errors.winner("fde", k)[1], renormalise)
-
-    return best + errors.shared(("brier penalty", k), penalty)
+def _brier_scores(
+    kind: Kind, forecast: Forecast, k: Counts, renormalise: bool, disable_summary: bool
+) -> dict[str, Tensor]:
+    name = f"brier_min_{kind}"
+    evaluation = Evaluation([name], k, disable_summary=disable_summary, endpoints_only=kind == "fde")
+    return evaluation(lambda errors: brier(errors, [kind], renormalise), with_scores(forecast, name)).as_dict()

@@ -11,6 +11,7 @@ from trajmetrics._core.geometry.boxes import boxes_meet
 from trajmetrics._core.inputs.arrays import check_positions, check_shape, check_truth
 from trajmetrics._core.inputs.options import check_positive
 from trajmetrics._core.inputs.plans import Plans, check_plans, check_size, footprints
+from trajmetrics._core.inputs.values import not_a_mask
 from trajmetrics._core.pieces import in_blocks, piece_size
 from trajmetrics._core.tensors import Array, as_tensor
 
@@ -41,7 +42,7 @@ def has_collision(
         tensor(True)
     """
     inputs = check_obstacles(path, obstacles, obstacle_mask, valid_mask, as_boxes=False)
-    return collisions(*inputs, None, check_positive("radius", radius, or_zero=True)) != 0
+    return inputs[0].unsafe(collisions(*inputs, None, check_positive("radius", radius, or_zero=True)))
 
 
 @needs_float64
@@ -63,10 +64,8 @@ def has_box_collision(
         margin: Also count a clearance below this many metres: a close encounter.
     """
     inputs = check_obstacles(path, obstacles, obstacle_mask, valid_mask, as_boxes=True)
-    return (
-        collisions(*inputs, check_size(() if size is None else size), check_positive("margin", margin, or_zero=True))
-        != 0
-    )
+    box, margin = check_size(() if size is None else size), check_positive("margin", margin, or_zero=True)
+    return inputs[0].unsafe(collisions(*inputs, box, margin))
 
 
 def check_obstacles(
@@ -88,9 +87,8 @@ def check_obstacles(
         present = as_tensor(obstacle_mask, "obstacle_mask", path)
         if present.shape == obstacles.shape[:-3] + shape[2:]:
             present = present.unsqueeze(-2).expand(obstacles.shape[:-1])
-        present = (
-            check_shape(present, "obstacle_mask", obstacles.shape[:-1], "[*batch, T, M]", path).bool().reshape(shape)
-        )
+        present = check_shape(present, "obstacle_mask", obstacles.shape[:-1], "[*batch, T, M]", path).reshape(shape)
+        plans, present = plans.with_faults(not_a_mask(present)), present.bool()
     obstacles = obstacles[..., :channels].reshape(*shape, channels)
     if as_boxes:  # zero padding would stand just where a plan in the car's frame starts
         has_size = (obstacles[..., 3] != 0) | (obstacles[..., 4] != 0)

@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 
 import torch
 from torch import Tensor
 
+from trajmetrics._core.forecast.evaluation import Evaluation, mode_tables
 from trajmetrics._core.forecast.groups import mean_and_std
-from trajmetrics._core.forecast.mode_errors import Kind, ModeErrors, work_size
-from trajmetrics._core.forecast.rules import Rule, RuleSet
-from trajmetrics._core.inputs.arrays import check_coordinates
-from trajmetrics._core.inputs.forecast import Forecast, check_forecast
+from trajmetrics._core.forecast.mode_errors import Errors, Kind
+from trajmetrics._core.forecast.modes import lowest, of_best_mode
+from trajmetrics._core.inputs.forecast import check_forecast
 from trajmetrics._core.inputs.options import DEFAULT_HORIZONS, Counts, Select, check_count, check_select
-from trajmetrics._core.pieces import in_pieces
+from trajmetrics._core.inputs.values import not_a_mask
 from trajmetrics._core.tensors import Array, as_tensor, widen
+
+
+def min_ade(errors: Errors, select: Select | None = None) -> Tensor:
+    """``[S, N, H]``. By default the mode with the lowest ADE over the whole path serves every horizon."""
+    if select == "horizon" or (select != "fde" and not errors.horizons):
+        return lowest(errors.ade)
+    return of_best_mode(errors.ade, by=errors.fde if select == "fde" else errors.ade)
+
+
+def min_fde(errors: Errors, select: Select | None = None) -> Tensor:
+    """``[S, N, H]``. By default the nearest mode is chosen again at each horizon."""
+    if select in (None, "horizon"):
+        return lowest(errors.fde)
+    return of_best_mode(by=errors.ade if select == "ade" else errors.fde, table=errors.fde)
 
 
 def compute_ade(
@@ -97,8 +110,9 @@ def compute_minade(
         >>> compute_minade(modes, torch.zeros(2, 2), timestep_horizons=[1])
         {'min_ade': tensor(1.5000), 'min_ade/by_t=0.1': tensor(0.)}
     """
-    rules = RuleSet([best_mode("ade", select)], k, timestep_horizons, time_step, disable_summary)
-    return rules(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy)).as_dict()
+    evaluation = Evaluation(("min_ade",), k, timestep_horizons, time_step, disable_summary)
+    forecast, select = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy), check_select(select)
+    return evaluation(lambda errors: min_ade(errors, select), forecast).as_dict()
 
 
 def compute_minfde(
@@ -116,8 +130,12 @@ def compute_minfde(
     select: Select | None = None,
 ) -> dict[str, Tensor]:
     """The FDE of the best of K modes. As :func:`compute_minade`, but ``select`` defaults to ``"horizon"``."""
-    rules = RuleSet([best_mode("fde", select)], k, timestep_horizons, time_step, disable_summary)
-    return rules(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy)).as_dict()
+    names, endpoints_only = ("min_fde",), check_select(select) != "ade"
+    evaluation = Evaluation(
+        names, k, timestep_horizons, time_step, disable_summary, final_names=names, endpoints_only=endpoints_only
+    )
+    forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy)
+    return evaluation(lambda errors: min_fde(errors, select), forecast).as_dict()
 
 
 def summarize_metric(metric: Mapping[str, Array], disable_summary: bool = False) -> dict[str, Tensor]:
@@ -134,44 +152,20 @@ def summarize_metric(metric: Mapping[str, Array], disable_summary: bool = False)
     return summary
 
 
-def average_mode(kind: Kind) -> Rule:
-    """The rule behind the keys ``ade`` and ``fde``."""
-    return Rule(kind, partial(_average, kind), kind, endpoints_only=kind == "fde")
-
-
-def best_mode(kind: Kind, select: Select | None = None) -> Rule:
-    """The rule behind the keys ``min_ade`` and ``min_fde``."""
-    select = check_select(select) or ("ade" if kind == "ade" else "horizon")
-    return Rule(f"min_{kind}", partial(_best, kind, select), kind, endpoints_only="ade" not in (kind, select))
-
-
-def _average(kind: Kind, errors: ModeErrors, k: int | None) -> Tensor:
-    return errors.average(kind, k)
-
-
-def _best(kind: Kind, select: Select, errors: ModeErrors, k: int | None) -> Tensor:
-    return errors.best(kind, select, k)
-
-
 def _per_mode(
     kind: Kind, pred_xyz: Array, gt_xyz: Array, horizon: int | None, only_xy: bool, valid_mask: Array | None
 ) -> Tensor:
-    pred_xyz = check_coordinates(pred_xyz, "pred_xyz")
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, only_xy=only_xy)
+    pred, gt, mask = forecast.pred, forecast.gt, forecast.mask
     if horizon is not None:
         horizon = check_count("timestep_horizon", horizon)
-        if horizon > pred_xyz.shape[-2]:
-            raise ValueError(f"timestep_horizon={horizon} is beyond the T={pred_xyz.shape[-2]} steps of the input.")
-        forecast = forecast.cut(horizon - 1 if kind == "fde" else 0, horizon)
-    return _mode_errors(forecast, kind).view(pred_xyz.shape[:-2])
-
-
-def _mode_errors(forecast: Forecast, kind: Kind) -> Tensor:
-    """``[*batch, *modes, 1]``: each mode's error over the whole path; NaN where nothing was observed."""
-
-    def measure(*tensors: Tensor) -> tuple[Tensor]:
-        errors = ModeErrors(forecast.with_tensors(*tensors))
-        table, support = errors.table(kind), errors.support(kind)
-        return (table if support is None else table.where(support.bool(), torch.nan),)
-
-    return in_pieces(measure, forecast.tensors, forecast.batch_ndim, work_size(forecast, kind == "fde"))[0]
+        if horizon > pred.shape[3]:
+            raise ValueError(f"timestep_horizon={horizon} is beyond the T={pred.shape[3]} steps of the input.")
+        steps = slice(horizon - 1 if kind == "fde" else 0, horizon)
+        forecast = forecast.with_tensors(
+            pred[:, :, :, steps], gt[:, :, :, steps], None if mask is None else mask[..., steps], None
+        )
+    (table,), scored, faults = mode_tables(forecast, [kind])
+    for unusable in {**faults, **not_a_mask(mask), **({} if scored is None else {"unobserved": ~scored})}.values():
+        table = table.masked_fill(unusable.view(-1, 1, 1), torch.nan)
+    return table.view((*forecast.batch_shape, *forecast.mode_shape))

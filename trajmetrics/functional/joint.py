@@ -14,7 +14,7 @@ from trajmetrics._core.inputs.forecast import Forecast, check_forecast
 from trajmetrics._core.inputs.options import Counts, check_ks, check_positive
 from trajmetrics._core.tally.keys import key_name
 from trajmetrics._core.tally.scores import Scores
-from trajmetrics._core.tensors import Array
+from trajmetrics._core.tensors import Array, widen
 
 
 @needs_float64
@@ -97,13 +97,15 @@ def agent_collisions(
     between_steps: bool,
     per_scene: bool = False,
 ) -> Scores:
+    # The predictions stand in for the truth, so that it is their precision that is checked.
+    forecast = forecast._replace(gt=widen(forecast.pred[:, :1, :1]))
     worlds = Worlds(forecast, scene_index, [], ranked=ks != (None,))
     kept = torch.arange(forecast.pred.shape[-3], device=forecast.pred.device)[: ks[-1]]
     hits = collided(worlds, kept.expand(len(worlds.sizes), worlds.groups, -1), threshold, between_steps)
     keys, rates = [key_name("agent_collision_rate", k) for k in ks], [hits[..., :k].mean(-1, keepdim=True) for k in ks]
     if per_scene:
         return worlds.per_scene(keys, [worlds.mean(rate) for rate in rates])
-    return worlds.per_agent(keys, rates)._replace(faults=worlds.faults)
+    return worlds.per_agent(keys, rates)._replace(faults=worlds.faults | worlds.input_faults)
 
 
 def _per_scene(kind: Kind, forecast: Forecast, scene_index: Array | None, k: Counts) -> dict[str, Tensor]:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from trajmetrics._core.forecast.distances import squared_distances
-from trajmetrics._core.forecast.groups import mean_over_groups
+from trajmetrics._core.forecast.evaluation import Evaluation
+from trajmetrics._core.forecast.mode_errors import Errors
 from trajmetrics._core.inputs.forecast import Forecast, check_forecast
-from trajmetrics._core.inputs.probabilities import mark_bad_probabilities, with_scores
-from trajmetrics._core.pieces import in_pieces
-from trajmetrics._core.tally.scores import Scores
-from trajmetrics._core.tensors import Array, needs_grad
+from trajmetrics._core.inputs.probabilities import with_scores
+from trajmetrics._core.tensors import Array, nan_or_zero, needs_grad
 
 LOWEST_LOG_DENSITY = -20.0
 SINGULAR = "a step whose samples coincide or lie on one line, where no kernel density exists"
@@ -33,7 +31,8 @@ def compute_mixture_nll(
     Returns:
         ``[*batch]``. NaN if no step was observed, or if the probabilities do not sum to 1.
     """
-    return mixture_nll(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits)).as_dict()["mixture_nll"]
+    forecast = with_scores(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits), "mixture_nll")
+    return Evaluation(["nll"], disable_summary=True)(mixture_nll, forecast).as_dict()["nll"]
 
 
 def compute_kde_nll(pred_xyz: Array, gt_xyz: Array, valid_mask: Array | None = None) -> Tensor:
@@ -44,55 +43,43 @@ def compute_kde_nll(pred_xyz: Array, gt_xyz: Array, valid_mask: Array | None = N
     Returns:
         ``[*batch]``. NaN if no step was observed, or if at one the samples coincide or lie on a line.
     """
-    return kde_nll(check_forecast(pred_xyz, gt_xyz, valid_mask)).as_dict()["kde_nll"]
+    forecast = with_three_samples(check_forecast(pred_xyz, gt_xyz, valid_mask))
+    return Evaluation(["nll"], disable_summary=True)(kde_nll, forecast).as_dict()["nll"]
 
 
-def mixture_nll(forecast: Forecast) -> Scores:
-    forecast = with_scores(forecast, "mixture_nll")
-    return mark_bad_probabilities(_scores("mixture_nll", _mixture_nll, forecast)[0], forecast, "sum to one")
+def mixture_nll(errors: Errors) -> Tensor:
+    squares = squared_distances(errors.pred, errors.gt, 2, errors.observed).sum(-1)
+    return -log_sum_exp(log_probabilities(errors).to(squares.dtype).sub(squares, alpha=0.5), -1)
 
 
-def kde_nll(forecast: Forecast) -> Scores:
-    if forecast.pred.shape[-3] < 3:
-        raise ValueError(f"A kernel density in the plane needs at least 3 samples, got K={forecast.pred.shape[-3]}.")
-    scores, singular = _scores("kde_nll", _kde_nll, forecast)
-    return scores._replace(faults={SINGULAR: singular})
-
-
-def _scores(key: str, function: Callable[[Forecast], tuple[Tensor, ...]], forecast: Forecast) -> tuple:
-    values, *others = in_pieces(
-        lambda *tensors: function(forecast.with_tensors(*tensors)),
-        forecast.tensors,
-        forecast.batch_ndim,
-        forecast.pred.numel(),
-    )
-    scored = forecast.scored
-    values = mean_over_groups(values, forecast.has_group_axis)
-    return Scores((key,), values, None if scored is None else scored.unsqueeze(-1)), *others
-
-
-def _mixture_nll(forecast: Forecast) -> tuple[Tensor]:
-    assert forecast.scores is not None
-    observed = None if forecast.mask is None else forecast.mask.bool()
-    squares = squared_distances(forecast.pred, forecast.gt, 2, observed).sum(-1)
-    scores = forecast.scores.to(squares.dtype)
-    if observed is not None and needs_grad(squares, scores):  # padding may have NaN scores
-        scores = scores.where(observed.any(-1), 1 / scores.shape[-1])
+def log_probabilities(errors: Errors) -> Tensor:
+    """``[S, N, K]``, NaN unless they are a distribution."""
+    unusable, scores = nan_or_zero(errors.probabilities("sum to one")), errors.forecast.scores
+    assert scores is not None
+    scores = scores.to(errors.gt.dtype) if scores.dtype == torch.float32 else scores
+    if errors.end_observed is not None and needs_grad(errors.pred, scores):  # padding may have NaN scores
+        scored = errors.end_observed[..., 0]
+        scores, unusable = scores.where(scored, 1 / scores.shape[-1]), unusable.where(scored, 0)
     # The threshold keeps 0 * inf out of the gradient.
-    log_probs = scores.log_softmax(-1) if forecast.are_logits else torch.threshold(scores, 0, 0).log()
-    return (-_log_sum_exp(log_probs.sub(squares, alpha=0.5), -1),)
+    return unusable + (scores.log_softmax(-1) if errors.forecast.are_logits else torch.threshold(scores, 0, 0).log())
 
 
-def _log_sum_exp(exponents: Tensor, dim: int) -> Tensor:
+def log_sum_exp(exponents: Tensor, dim: int) -> Tensor:
     """Unlike ``torch.logsumexp``, it keeps ``exp`` from underflowing, where the CPU is slow."""
     peak = exponents.amax(dim, keepdim=True).detach()
     return peak + (exponents - peak).clamp_min(-60).exp().sum(dim, keepdim=True).log()
 
 
-def _kde_nll(forecast: Forecast) -> tuple[Tensor, Tensor]:
-    samples = forecast.pred.shape[-3]
-    observed = None if forecast.mask is None else forecast.mask.bool().contiguous()  # or sums follow its strides
-    x, y = ((forecast.pred[..., c] - forecast.gt[..., c]).contiguous() for c in (0, 1))  # [..., K, T]
+def with_three_samples(forecast: Forecast) -> Forecast:
+    if forecast.pred.shape[2] < 3:
+        raise ValueError(f"A kernel density in the plane needs at least 3 samples, got K={forecast.pred.shape[2]}.")
+    return forecast
+
+
+def kde_nll(errors: Errors) -> Tensor:
+    samples = errors.pred.shape[2]
+    observed = None if errors.observed is None else errors.observed.contiguous()  # or sums follow its strides
+    x, y = ((errors.pred[..., c] - errors.gt[..., c]).contiguous() for c in (0, 1))  # [S, N, K, T]
     if observed is not None:
         x, y = x.where(observed, 0), y.where(observed, 0)
 
@@ -116,9 +103,8 @@ def _kde_nll(forecast: Forecast) -> tuple[Tensor, Tensor]:
 
     exponents = x.square() * (-0.5 / variance_x) + (y - slope * x).square() * (-0.5 / variance_rest)
     log_scale = (variance_x.log() + variance_rest.log()) / 2 + math.log(2 * math.pi * samples)
-    log_density = _log_sum_exp(exponents, -2) - log_scale
-    nll = -log_density.clamp_min(LOWEST_LOG_DENSITY).masked_fill(singular, torch.nan)
-    if observed is None:
-        return nll.mean(-1), singular.flatten(forecast.batch_ndim).any(-1)
-    mean = nll.where(observed, 0).sum(-1) / observed.sum(-1).clamp_min(1)
-    return mean, (singular & observed).flatten(forecast.batch_ndim).any(-1)
+    log_density = log_sum_exp(exponents, -2) - log_scale
+    errors.report(SINGULAR, singular if observed is None else singular & observed)
+    return errors.mean_over_steps(-log_density.clamp_min(LOWEST_LOG_DENSITY).masked_fill(singular, torch.nan)).squeeze(
+        2
+    )

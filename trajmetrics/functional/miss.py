@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from torch import Tensor
 
-from trajmetrics._core.forecast.mode_errors import Kind, ModeErrors
-from trajmetrics._core.forecast.rules import Rule, RuleSet
+from trajmetrics._core.forecast.evaluation import Evaluation
+from trajmetrics._core.forecast.mode_errors import Errors
 from trajmetrics._core.inputs.forecast import check_forecast
 from trajmetrics._core.inputs.options import Counts, check_choice, check_positive
 from trajmetrics._core.tensors import Array, nan_or_zero
@@ -40,22 +39,29 @@ def compute_miss_rate(
 
     The other arguments and the result are those of :func:`compute_minade`.
     """
-    rules = RuleSet([missed(threshold, at, inclusive)], k, timestep_horizons, time_step, disable_summary)
-    return rules(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy)).as_dict()
-
-
-def missed(threshold: float, at: MissAt = "endpoint", inclusive: bool = False) -> Rule:
-    """The rule behind the key ``miss_rate``."""
-    kind: Kind = "fde" if check_choice("at", at, ("endpoint", "worst")) == "endpoint" else "worst"
-    return Rule(
-        "miss_rate", partial(_missed, kind, check_positive("threshold", threshold), inclusive), kind, kind == "fde"
+    rule = check_miss_rule(threshold, at, inclusive)
+    evaluation = Evaluation(
+        ("miss_rate",),
+        k,
+        timestep_horizons,
+        time_step,
+        disable_summary,
+        final_names=None,
+        endpoints_only=at == "endpoint",
     )
+    forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy)
+    return evaluation(lambda errors: miss_rate(errors, **rule), forecast).as_dict()
+
+
+def check_miss_rule(threshold: float, at: MissAt, inclusive: bool) -> dict[str, Any]:
+    at = check_choice("at", at, ("endpoint", "worst"))
+    return {"threshold": check_positive("threshold", threshold), "at": at, "inclusive": inclusive}
+
+
+def miss_rate(errors: Errors, threshold: float, at: MissAt = "endpoint", inclusive: bool = False) -> Tensor:
+    return beyond((errors.fde if at == "endpoint" else errors.worst).amin(-2), threshold, inclusive)
 
 
 def beyond(errors: Tensor, threshold: float, inclusive: bool = False) -> Tensor:
     """1 or 0, and NaN for a NaN error."""
     return nan_or_zero(errors) + (errors >= threshold if inclusive else errors > threshold)
-
-
-def _missed(kind: Kind, threshold: float, inclusive: bool, errors: ModeErrors, k: int | None) -> Tensor:
-    return beyond(errors.best(kind, "horizon", k), threshold, inclusive)

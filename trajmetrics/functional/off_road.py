@@ -36,7 +36,8 @@ def is_off_road(
         Booleans shaped like ``path`` without its last two axes. A path with NaN counts as off the road.
     """
     size = check_size(size)
-    return off_road(*check_map(path, polygons, polygon_len, valid_mask, size is not None), size) != 0
+    plans, rings, lengths = check_map(path, polygons, polygon_len, valid_mask, size is not None)
+    return plans.unsafe(off_road(plans, rings, lengths, size))
 
 
 def check_map(
@@ -53,9 +54,13 @@ def check_map(
         lengths = torch.full(shape[:2], shape[2], device=rings.device)
     else:
         lengths = check_indices(polygon_len, "polygon_len", rings.shape[:-2], "[*batch, P]", rings).reshape(shape[:2])
-        if ((lengths < 0) | (lengths > shape[2])).any():
-            raise ValueError(f"polygon_len is out of range: a ring has from 0 to {shape[2]} vertices.")
+        check_lengths(lengths, shape[2])
     return plans, rings[..., :2].reshape(*shape, 2), lengths
+
+
+def check_lengths(polygon_len: Tensor, vertices: int) -> None:
+    if ((polygon_len < 0) | (polygon_len > vertices)).any():
+        raise ValueError(f"polygon_len is out of range: a ring has from 0 to {vertices} vertices.")
 
 
 def off_road(plans: Plans, rings: Tensor, lengths: Tensor, size: tuple[float, float] | None) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from trajmetrics._core.forecast.encounters import collided
-from trajmetrics._core.forecast.rules import RuleSet
+from trajmetrics._core.forecast.mode_errors import Errors
 from trajmetrics._core.forecast.worlds import SCENE_FAULTS, Worlds
 from trajmetrics._core.inputs.forecast import Forecast
 from trajmetrics._core.inputs.options import Counts, check_ks, check_positive
@@ -16,72 +16,95 @@ from trajmetrics._core.inputs.probabilities import (
     BAD_PROBS,
     bad_probabilities,
     brier_penalty,
-    mark_bad_probabilities,
     probabilities,
     with_scores,
 )
-from trajmetrics._core.tally.keys import key_name
 from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import nan_or_zero
 from trajmetrics.functional.brier import brier
-from trajmetrics.functional.displacement import best_mode
-from trajmetrics.functional.miss import beyond, missed
-from trajmetrics.metrics.forecast import ForecastMetric, RuleMetric
+from trajmetrics.functional.displacement import min_ade, min_fde
+from trajmetrics.functional.miss import beyond, miss_rate
+from trajmetrics.metrics.forecast import ForecastMetric
+from trajmetrics.metrics.joint import SceneMetric
 
 
-class Argoverse(RuleMetric):
-    """Single-agent forecasting: ``min_ade``, ``min_fde``, ``miss_rate``, ``brier_min_ade`` and ``brier_min_fde``.
+class Argoverse(ForecastMetric):
+    """Single-agent forecasting on Argoverse 1 and 2. Of the k likeliest modes, the best has the lowest final error.
 
-    ``update(pred_xyz, gt_xyz, probs=...)``. Probabilities may have any non-negative scale.
+    `update(pred_xyz, gt_xyz, probs=...)` takes `[B, K, T, 2]`, `[B, T, 2]` and `[B, K]`. The probabilities may have any
+    non-negative scale. The keys are `min_ade`, `min_fde`, `miss_rate`, `brier_min_ade` and `brier_min_fde`, each with
+    `/k=`. The leaderboard ranks by `brier_min_fde/k=6`.
+
+    Args:
+        k: How many of the likeliest modes to keep.
+        miss_threshold: The final error, in metres, above which a sample is missed.
+        **options: `only_xy`, and those of `TrajectoryMetric`.
+
+    Example:
+        >>> modes = torch.tensor([[[[1.0, 0.0]], [[3.0, 0.0]]]])
+        >>> values = Argoverse()(modes, torch.zeros(1, 1, 2), probs=torch.tensor([[0.25, 0.75]]))
+        >>> values["min_fde/k=1"], values["brier_min_fde/k=6"]
+        (tensor(3.), tensor(1.5625))
     """
 
     convention = (
         "the best of the k likeliest modes has the lowest FDE; a miss ends beyond the threshold; p is renormalised"
     )
+    names = ("min_ade", "min_fde", "miss_rate", "brier_min_ade", "brier_min_fde")
     faults = (BAD_PROBS["any scale"],)
 
-    def __init__(self, *, k: Counts = (1, 6), miss_threshold: float = 2.0, **kwargs: Any) -> None:
-        rules = [
-            best_mode("ade", "fde"),
-            best_mode("fde"),
-            missed(miss_threshold),
-            brier("ade", True),
-            brier("fde", True),
-        ]
-        super().__init__(RuleSet(rules, k, disable_summary=True), {"miss_threshold": float(miss_threshold)}, **kwargs)
-        self.first_brier_key = next(i for i, key in enumerate(self.rules.keys) if key.startswith("brier"))
+    def __init__(self, *, k: Counts = (1, 6), miss_threshold: float = 2.0, **options: Any) -> None:
+        settings = {"miss_threshold": check_positive("miss_threshold", miss_threshold)}
+        super().__init__(settings=settings, k=k, timestep_horizons=(), disable_summary=True, **options)
 
-    def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores:
-        forecast = with_scores(forecast, "Argoverse")
-        return mark_bad_probabilities(self.rules(forecast), forecast, "any scale", self.first_brier_key)
+    def prepare(self, forecast: Forecast) -> Forecast:
+        return with_scores(forecast, "Argoverse")
+
+    def per_sample(self, errors: Errors) -> dict[str, Tensor]:
+        return {
+            "min_ade": min_ade(errors, "fde"),
+            "min_fde": min_fde(errors),
+            "miss_rate": miss_rate(errors, self.settings["miss_threshold"]),
+            **brier(errors, ("ade", "fde"), renormalise=True),
+        }
 
 
-class ArgoverseMultiWorld(ForecastMetric):
-    """Argoverse 2 multi-world forecasting: ``joint_min_ade``, ``joint_min_fde`` and ``joint_brier_min_fde`` over
-    scenes; ``actor_miss_rate`` and ``actor_collision_rate`` over actors.
+class ArgoverseMultiWorld(SceneMetric):
+    """Multi-world forecasting on Argoverse 2. Of the k likeliest worlds, the best has the lowest mean final error.
 
-    ``update(pred_xyz, gt_xyz, probs=..., scene_index=...)``, with the world probabilities on each row of a scene.
+    `update(pred_xyz, gt_xyz, probs=..., scene_index=...)` takes a row for each scored actor, with the worlds'
+    probabilities on each row of a scene. `joint_min_ade`, `joint_min_fde` and `joint_brier_min_fde` are means over
+    scenes, and `actor_miss_rate` and `actor_collision_rate` over actors. Each key has `/k=`.
+
+    Args:
+        k: How many of the likeliest worlds to keep.
+        miss_threshold: The final error, in metres, above which an actor is missed.
+        collision_threshold: The distance, in metres, below which two actors collide.
+        **options: `only_xy`, and those of `TrajectoryMetric`.
+
+    Example:
+        >>> modes = torch.tensor([[[[0.0, 0.0]], [[2.0, 0.0]]], [[[4.0, 0.0]], [[0.0, 0.0]]]])
+        >>> scene = {"probs": torch.full((2, 2), 0.5), "scene_index": torch.tensor([0, 0])}
+        >>> ArgoverseMultiWorld()(modes, torch.zeros(2, 1, 2), **scene)["joint_brier_min_fde/k=6"]
+        tensor(1.2500)
     """
 
     convention = "the best of the k likeliest worlds has the lowest mean FDE; actor rates are pooled over all actors"
+    names = ("joint_min_ade", "joint_min_fde", "joint_brier_min_fde", "actor_miss_rate", "actor_collision_rate")
     faults = (*SCENE_FAULTS, BAD_PROBS["any scale"])
 
     def __init__(
-        self, *, k: Counts = (1, 6), miss_threshold: float = 2.0, collision_threshold: float = 1.0, **kwargs: Any
+        self, *, k: Counts = (1, 6), miss_threshold: float = 2.0, collision_threshold: float = 1.0, **options: Any
     ) -> None:
-        ks = check_ks(k)
-        scene_keys = [key_name(f"joint_{name}", k) for name in ("min_ade", "min_fde", "brier_min_fde") for k in ks]
-        actor_keys = [key_name(f"actor_{name}_rate", k) for name in ("miss", "collision") for k in ks]
-        settings = {
-            "k": ks,
-            "miss_threshold": check_positive("miss_threshold", miss_threshold),
-            "collision_threshold": check_positive("collision_threshold", collision_threshold),
-        }
-        super().__init__(scene_keys + actor_keys, settings, **kwargs)
-        self.ks, self.scene_keys, self.actor_keys = ks, scene_keys, actor_keys
+        thresholds = {"miss_threshold": miss_threshold, "collision_threshold": collision_threshold}
+        settings = {name: check_positive(name, value) for name, value in thresholds.items()}
+        super().__init__(settings={"k": check_ks(k), **settings}, k=k, **options)
+        self.scene_keys, self.actor_keys = self.columns.keys[: 3 * len(self.ks)], self.columns.keys[3 * len(self.ks) :]
 
-    def score(self, forecast: Forecast, scene_index: Tensor | None) -> list[Scores]:
-        forecast = with_scores(forecast, "ArgoverseMultiWorld")
+    def prepare(self, forecast: Forecast) -> Forecast:
+        return with_scores(forecast, "ArgoverseMultiWorld")
+
+    def per_scene(self, forecast: Forecast, scene_index: Tensor | None) -> list[Scores]:
         worlds = Worlds(forecast, scene_index, ("ade", "fde"), ranked=True)
         assert worlds.order is not None
         fde, best = (torch.cat(parts, -1) for parts in zip(*(worlds.best("fde", k) for k in self.ks)))

@@ -46,7 +46,7 @@ def endpoint_loss(
         tensor(2.6250)
     """
     winner = Winner(pred_xyz, gt_xyz, valid_mask, all_steps)
-    return winner.reduce(_huber(winner, winner.offsets(), check_positive("delta", delta)), reduction)
+    return winner.reduce(_huber(winner, winner.positions(), check_positive("delta", delta)), reduction)
 
 
 def gmm_nll_loss(
@@ -67,7 +67,7 @@ def gmm_nll_loss(
         all_steps: Take the mean over all observed steps instead.
     """
     winner = Winner(pred_xyz, gt_xyz, valid_mask, all_steps)
-    return winner.reduce(_normal_nll(winner, winner.offsets(), log_sigma, rho), reduction)
+    return winner.reduce(_normal_nll(winner, winner.positions(), log_sigma, rho), reduction)
 
 
 def mode_classification_loss(
@@ -120,12 +120,12 @@ class WinnerTakesAllLoss(torch.nn.Module):
         rho: Tensor | None = None,
     ) -> Tensor:
         winner = Winner(pred_xyz, gt_xyz, valid_mask, self.all_steps)
-        offsets = winner.offsets()
-        total = self.endpoint_weight * _huber(winner, offsets, self.delta)
+        positions = winner.positions()
+        total = self.endpoint_weight * _huber(winner, positions, self.delta)
         if self.nll_weight:
             if log_sigma is None or rho is None:
                 raise ValueError("Pass log_sigma= and rho=, or build the loss with nll_weight=0.")
-            total = total + self.nll_weight * _normal_nll(winner, offsets, log_sigma, rho)
+            total = total + self.nll_weight * _normal_nll(winner, positions, log_sigma, rho)
         if self.classification_weight:
             if logits is None:
                 raise ValueError("Pass logits=, or build the loss with classification_weight=0.")
@@ -137,16 +137,16 @@ def _check_margin(margin: float | None) -> float | None:
     return None if margin is None else check_positive("margin", margin, or_zero=True)
 
 
-def _huber(winner: Winner, offsets: Tensor, delta: float) -> Tensor:
-    return winner.mean_over_steps(F.huber_loss(offsets, torch.zeros_like(offsets), "none", delta).sum(-1))
+def _huber(winner: Winner, positions: tuple[Tensor, Tensor], delta: float) -> Tensor:
+    return winner.mean_over_steps(F.huber_loss(*positions, "none", delta).sum(-1))
 
 
-def _normal_nll(winner: Winner, offsets: Tensor, log_sigma: Tensor, rho: Tensor) -> Tensor:
-    shape = winner.input_shape[:-1]
+def _normal_nll(winner: Winner, positions: tuple[Tensor, Tensor], log_sigma: Tensor, rho: Tensor) -> Tensor:
+    shape, offsets = winner.pred.shape[:-1], positions[0] - positions[1]
     log_sigma = check_shape(log_sigma, "log_sigma", (*shape, 2), "[..., K, T, 2], like pred_xyz", offsets)
     rho = check_shape(rho, "rho", shape, "[..., K, T], like pred_xyz without D", offsets)
-    log_sigma = winner.where_observed(winner.take(log_sigma)).clamp_min(MIN_LOG_SIGMA)
-    rho = winner.where_observed(winner.take(rho.unsqueeze(-1))).squeeze(-1).clamp(-MAX_RHO, MAX_RHO)
+    log_sigma = winner.where_observed(winner.take(log_sigma, 2)).clamp_min(MIN_LOG_SIGMA)
+    rho = winner.where_observed(winner.take(rho)).clamp(-MAX_RHO, MAX_RHO)
     x, y = (offsets * (-log_sigma).exp()).unbind(-1)
     residual_variance = (1 - rho) * (1 + rho)
     # The density of y times that of x given y: unlike the textbook form, nothing cancels as |rho| nears 1.
@@ -155,13 +155,12 @@ def _normal_nll(winner: Winner, offsets: Tensor, log_sigma: Tensor, rho: Tensor)
 
 
 def _classification(winner: Winner, logits: Tensor, margin: float | None) -> Tensor:
-    logits = check_shape(
-        logits, "logits", winner.input_shape[:-2], "shaped like pred_xyz without T and D", winner.index
-    )
-    logits = widen(logits).reshape(winner.forecast.pred.shape[:-2])
+    logits = check_shape(logits, "logits", winner.pred.shape[:-2], "shaped like pred_xyz without T and D", winner.index)
+    logits = widen(logits).reshape(-1, winner.modes)
     if winner.scored is not None:
         logits = logits.where(winner.scored.unsqueeze(-1), 0)
+    best = winner.index.unsqueeze(-1)
     if margin is None:
-        return winner.nan_if_diverged() - logits.log_softmax(-1).gather(-1, winner.index).squeeze(-1)
-    violations = (logits - logits.gather(-1, winner.index) + margin).relu()
-    return winner.nan_if_diverged() + violations.scatter(-1, winner.index, 0).mean(-1)
+        return winner.nan_if_diverged() - logits.log_softmax(-1).gather(-1, best).squeeze(-1)
+    violations = (logits - logits.gather(-1, best) + margin).relu()
+    return winner.nan_if_diverged() + violations.scatter(-1, best, 0).mean(-1)

@@ -2,70 +2,82 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from trajmetrics._core.forecast.distances import points_at_steps
-from trajmetrics._core.forecast.mode_errors import ModeErrors
-from trajmetrics._core.forecast.modes import take_modes, take_paths
+from trajmetrics._core.forecast.mode_errors import Errors
 from trajmetrics._core.inputs.arrays import check_positions
 from trajmetrics._core.inputs.forecast import check_forecast
 from trajmetrics._core.inputs.options import check_choice
+from trajmetrics._core.inputs.values import not_a_mask, repeated_truth
 from trajmetrics._core.tensors import Array, as_tensor, nan_or_zero, widen
 
 REDUCTIONS = ("mean", "sum", "none")
 
 
 class Winner:
-    """Tensors here lead with ``[*batch, (N)]``. S is the number of steps read: T with ``all_steps``, otherwise 1."""
+    """Tensors here lead with R rows, one for each group of each sample, and with ``all_steps`` then have T steps."""
 
     def __init__(self, pred_xyz: Tensor, gt_xyz: Array, valid_mask: Array | None, all_steps: bool = False) -> None:
-        pred = check_positions(pred_xyz, "pred_xyz")
-        self.forecast = check_forecast(
-            pred, widen(as_tensor(check_positions(gt_xyz, "gt_xyz"), "gt_xyz", pred)), valid_mask
-        )
-        self.input_shape, self.all_steps = pred.shape, all_steps
-        with torch.no_grad():
-            errors = ModeErrors(self.forecast)
-            self.lowest, self.index = errors.winner("fde", None)
-        self.last_step, last_observed = errors.steps(), errors.support("fde")
-        self.scored = None if last_observed is None else last_observed.squeeze(-1).squeeze(-1)
-        observed = errors.observed if all_steps else last_observed
-        self.observed = None if observed is None else observed.squeeze(-2)
+        self.pred, self.all_steps = check_positions(pred_xyz, "pred_xyz"), all_steps
+        gt = widen(as_tensor(check_positions(gt_xyz, "gt_xyz"), "gt_xyz", self.pred))
+        self.forecast = forecast = check_forecast(self.pred.detach(), gt, valid_mask)
+        _, self.groups, self.modes, self.steps, _ = forecast.pred.shape
+        self.errors = Errors(forecast)
+        self.lowest, self.index = self.errors.fde.detach().view(-1, self.modes).min(1)
+        self.faults = {**not_a_mask(forecast.mask), **repeated_truth(forecast)}
+        self.scored = self._by_row(self.errors.end_observed)
+        self.observed = self._by_row(self.errors.observed, self.steps) if all_steps else self.scored
 
-    def take(self, values: Tensor) -> Tensor:
-        """``[..., K, T, C]``, shaped like the prediction, to the winner's ``[..., S, C]``."""
-        values = values.reshape(*self.forecast.pred.shape[:-1], values.shape[-1])
-        if self.all_steps:
-            return widen(take_paths(values, self.index).squeeze(-3))
-        last_step = self.last_step if self.observed is None else self.last_step.squeeze(-1)
-        return widen(take_modes(values.flatten(-3, -2), last_step.add(self.index, alpha=values.shape[-2])))
+    def take(self, values: Tensor, *channels: int) -> Tensor:
+        """``[..., K, T, *channels]``, shaped like the prediction, to the winner's ``[R, (T), *channels]``."""
+        if "_places" not in vars(self):
+            first_modes = torch.arange(0, self.index.shape[0] * self.modes, self.modes, device=self.index.device)
+            self._places = first_modes + self.index
+            if not self.all_steps:
+                last = self.errors.ends if self.scored is None else self._by_row(self.errors.ends)
+                self._places = last.add(self._places, alpha=self.steps)  # type: ignore[union-attr]
+        rows = values.reshape(-1, *[self.steps] * self.all_steps, *channels)
+        return widen(rows.index_select(0, self._places))
 
-    def offsets(self) -> Tensor:
-        """The winner's x and y errors, ``[..., S, 2]``; 0 where not observed."""
-        gt = self.forecast.gt if self.all_steps else points_at_steps(self.forecast.gt, self.last_step, 2)
-        pred, gt = (t if t.shape[-1] == 2 else t[..., :2] for t in (self.take(self.forecast.pred), gt.squeeze(-3)))
-        return self.where_observed(pred - gt)
+    def positions(self) -> tuple[Tensor, Tensor]:
+        """The winner's x and y and the truth's, each ``[R, (T), 2]``; 0 where not observed."""
+        pred = self.take(self.pred, self.pred.shape[-1])
+        truth = self.errors.gt if self.all_steps else self.errors.true_ends
+        gt: Any = self._by_row(truth, *[self.steps] * self.all_steps, truth.shape[-1])
+        pred, gt = (self.where_observed(t if t.shape[-1] == 2 else t[..., :2]) for t in (pred, gt))
+        return (pred, gt) if pred.dtype == gt.dtype else (pred.double(), gt.double())
 
     def where_observed(self, values: Tensor) -> Tensor:
-        return values if self.observed is None else values.where(self.observed.unsqueeze(-1), 0)
+        if self.observed is None:
+            return values
+        return values.where(self.observed if values.ndim == self.observed.ndim else self.observed.unsqueeze(-1), 0)
 
     def mean_over_steps(self, losses: Tensor) -> Tensor:
         if not self.all_steps:
-            return losses.squeeze(-1)
+            return losses
         if self.observed is None:
             return losses.mean(-1)
         return losses.where(self.observed, 0).sum(-1) / self.observed.sum(-1).clamp_min(1)
 
     def nan_if_diverged(self) -> Tensor:
-        return nan_or_zero(self.lowest).squeeze(-1)
+        return nan_or_zero(self.lowest)
 
     def reduce(self, losses: Tensor, reduction: str) -> Tensor:
         check_choice("reduction", reduction, REDUCTIONS)
         if self.scored is not None:
             losses = losses.where(self.scored, 0)
-        if self.forecast.has_group_axis:
-            losses = losses.mean(-1)
-        if reduction != "mean":
-            return losses.sum() if reduction == "sum" else losses
-        return losses.sum() / (max(losses.numel(), 1) if self.scored is None else self.scored.sum().clamp_min(1))
+        for marks in self.faults.values():
+            losses = losses.masked_fill(self._by_row(marks.view(-1, 1, 1, 1)), torch.nan)  # type: ignore[arg-type]
+        if reduction == "mean" and losses.shape[0]:
+            return losses.mean() if self.scored is None else losses.sum() / self.scored.sum().clamp_min(1)
+        losses = losses.view(-1, self.groups).mean(1)
+        return losses.view(self.forecast.batch_shape) if reduction == "none" else losses.sum()
+
+    def _by_row(self, values: Tensor | None, *own_axes: int) -> Tensor | None:
+        """From ``[S, 1, 1, ...]`` to ``[R, *own_axes]``."""
+        if values is not None and self.groups > 1:
+            values = values.expand(-1, self.groups, *values.shape[2:])
+        return None if values is None else values.reshape(-1, *own_axes)

@@ -1,56 +1,74 @@
-"""The accumulating base class. Every use of a private torchmetrics name is in this file."""
+"""The accumulating base class."""
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
-from torchmetrics.utilities.distributed import gather_all_tensors
 
+from trajmetrics._core.inputs.values import INPUT_FAULTS
 from trajmetrics._core.tally.columns import Columns
 from trajmetrics._core.tally.scores import Scores, as_blocks
-from trajmetrics._core.tally.subsets import check_subset_names
-from trajmetrics._core.tensors import Array, is_compiling
-from trajmetrics.metrics import curves
+from trajmetrics._core.tally.subsets import Subset, without_names
+from trajmetrics._core.tensors import as_tensor
+from trajmetrics.metrics import curves, identity, ranks
+from trajmetrics.metrics.state import ExactState
 
-STATE_PREFIX = "tally_"
-# If gloo's thread is the last to hold a tensor, torch 2.0 can deadlock in destroy_process_group.
-_last_sent: list[Tensor] = []
+COPIES = (
+    "Every rank was given the same samples, as after gather_for_metrics, so _n and _sem are NaN. "
+    "Update each rank with its own samples, or build the metric with sync_on_compute=False."
+)
 
 
 class MetricWarning(UserWarning):
-    """``compute`` found NaN predictions, or bad input that ``update`` could not see without waiting for the device."""
+    """`compute` found NaN predictions, or bad input that `update` could not see without waiting for the device."""
 
 
-class TrajectoryMetric(Metric):
-    """Exact means of per-sample values. A subclass declares its keys and implements :meth:`measure`.
+class TrajectoryMetric(ExactState):
+    """The base of all metrics: exact means of per-sample values, over any batches and ranks.
+
+    A subclass declares its keys and implements `measure`. For forecasts, subclass `ForecastMetric` instead.
+    Every metric takes the options from `subsets` on.
 
     Args:
-        keys: Every key that :meth:`measure` may return.
-        settings: Every option that changes the numbers. They appear in the ``repr``, and keep metrics that
-            differ in them from sharing, merging or loading each other's state.
-        subsets: Names of subsets that get keys of their own; ``update`` then takes ``subset=``.
-        error_bars: Add ``_sem``, the standard error over samples, and ``_n``, their count.
-        flat_keys: Turn each ``/`` and ``=`` of the keys into ``_``.
-        torchmetrics_kwargs: Such as ``process_group`` or ``sync_on_compute``.
+        keys: Every key that `measure` may return.
+        settings: Options to show in the `repr`, in a form that is the same however they were spelt. Together with the
+            constructor's other arguments, they keep different metrics from sharing, merging or loading one state.
+        subsets: Names of subsets that get keys of their own. `update` then takes `subset=`.
+        error_bars: Add `_sem`, the standard error over the samples, and `_n`, their count.
+        quantiles: Add quantiles of the samples' values: `(0.5, 0.95)` adds `_q50` and `_q95`.
+        flat_keys: Turn each `/` and `=` of the keys into `_`.
+        scalar: Return one number instead of a dict, as `self.log` needs: true for the only whole-path key, or a key.
+        **torchmetrics_kwargs: Such as `process_group` or `sync_on_compute`.
+
+    Example:
+        >>> class Length(TrajectoryMetric):
+        ...     def __init__(self, **options):
+        ...         super().__init__(keys=["length"], **options)
+        ...
+        ...     def measure(self, path):
+        ...         return Scores(("length",), path.diff(dim=1).norm(dim=-1).sum(1, keepdim=True))
+        >>> Length()(torch.tensor([[[0.0, 0.0], [3.0, 4.0]]]))
+        {'length': tensor(5.)}
     """
 
-    is_differentiable: bool | None = False
     higher_is_better: bool | None = False
-    full_state_update: bool | None = False
 
-    #: A benchmark's rules in one line, for the ``repr``.
+    #: A benchmark's rules in one line, for the `repr`.
     convention: ClassVar[str] = ""
-    #: Descriptions of the bad input that :meth:`measure` may mark in ``Scores.faults``.
+    #: Descriptions of the bad input that `measure` may mark in `Scores.faults`.
     faults: ClassVar[tuple[str, ...]] = ()
-    #: If set, rewrites the ``(args, kwargs)`` of each update. ``LogMetrics`` drops repeated samples with it.
-    input_filter: Callable[[tuple, dict[str, Any]], tuple[tuple, dict[str, Any]]] | None = None
+    #: Whether small batches may wait and be scored together. That needs the rows of the first axis of all arguments
+    #: to be independent, and `measure` to refuse input only for its shapes and dtypes, or as `check_values` does.
+    stages: ClassVar[bool] = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        metric = super().__new__(cls)
+        vars(metric)["_arguments"] = args, kwargs  # for __init__, which a subclass may call without them
+        return metric
 
     def __init__(
         self,
@@ -59,68 +77,77 @@ class TrajectoryMetric(Metric):
         *,
         subsets: Sequence[str] = (),
         error_bars: bool = False,
+        quantiles: Sequence[float] = (),
         flat_keys: bool = False,
+        scalar: bool | str = False,
         **torchmetrics_kwargs: Any,
     ) -> None:
-        torchmetrics_kwargs["dist_sync_fn"] = torchmetrics_kwargs.get("dist_sync_fn") or _sum_over_ranks
-        super().__init__(**torchmetrics_kwargs)
-        if self.dist_sync_on_step:
-            raise ValueError("dist_sync_on_step is not supported: forward runs no collective. Call compute instead.")
-        self._dtype = torch.float32  # an idle rank's list state is sent in this dtype
-        self.columns = Columns(keys, check_subset_names(subsets), error_bars, flat_keys, self.faults)
-        self.settings = dict(settings or {})
-        if self.columns.subsets:
-            self.settings["subsets"] = self.columns.subsets
-        if error_bars:
-            self.settings["error_bars"] = True
-        # MetricCollection lets metrics share state if the names match and the first batch gives equal values.
-        identity = repr((type(self).__name__, tuple(keys), sorted(self.settings.items())))
-        self.state_name = STATE_PREFIX + hashlib.sha256(identity.encode()).hexdigest()[:16]
-        self.add_state(self.state_name, self.columns.empty_table(), dist_reduce_fx="sum")
+        columns = Columns(keys, subsets, error_bars, quantiles, flat_keys, INPUT_FAULTS, self.faults)
+        declared = {**(settings or {}), **columns.settings}
+        args, kwargs = vars(self).pop("_arguments")
+        every = {**identity.changed_arguments(type(self), args, kwargs, declared), **declared}
+        names = identity.state_name(type(self), keys, every), identity.state_name(type(self), keys, declared)
+        super().__init__(*names, columns.empty_table(), **torchmetrics_kwargs)
+        self.columns, self.settings = columns, every
+        self.scalar = columns.scalar_label(scalar, self.derived_keys())
+        self._advised: set[str] = set()
         self._last_batch: tuple[tuple[int, ...], torch.dtype] = ((), torch.float32)
 
     def measure(self, *args: Any, **kwargs: Any) -> Scores | Sequence[Scores]:
-        """Check one batch and return its per-sample values. It takes what ``update`` takes, except ``subset``."""
+        """Check one batch and return its per-sample values. It takes what `update` takes, except `subset`."""
         raise NotImplementedError(f"{type(self).__name__} must implement measure().")
 
-    def update(self, *args: Any, subset: Array | None = None, **kwargs: Any) -> None:
-        """Add a batch. The arguments are those of :meth:`measure`, and ``subset``."""
-        if self.input_filter is not None:
-            args, kwargs = self.input_filter(args, {**kwargs, "subset": subset})
-            subset = kwargs.pop("subset")
-        self.accumulate(self.measure(*args, **kwargs), subset)
+    def update(self, *args: Any, subset: Subset | None = None, **kwargs: Any) -> None:
+        """Add a batch. The arguments are those of `measure`, and `subset`."""
+        inputs: dict[Any, Any] = dict(enumerate(args), **kwargs)
+        if subset is not None:
+            inputs["subset"] = without_names(subset, self.columns.subsets)
+        if not self.stages or self._has_other_states:
+            self._add(inputs)
+            return
+        self._refuse_if_synced()
+        stage = self._stage
+        rows = stage.fits(inputs) or stage.fits(inputs := _arrays_as_tensors(inputs))
+        if rows:
+            self.check_values(inputs)
+            if not stage.add(inputs, rows):
+                self._score_staged()
+                stage.add(inputs, rows)
+            return
+        self._score_staged()
+        if self._add(inputs):
+            stage.expect(inputs, self.needed_parts)
 
-    def accumulate(self, scores: Scores | Sequence[Scores], subset: Array | None = None) -> None:
-        """The second half of ``update``: add what :meth:`measure` returned."""
-        blocks = as_blocks(scores)
-        table, device = self._table, blocks[0].values.device
-        if self._is_synced:
-            raise RuntimeError("The metric is synced, so this batch would be lost: call unsync() first.")
+    def accumulate(self, scores: Scores | Sequence[Scores], subset: Subset | None = None) -> None:
+        """The second half of `update`: add what `measure` returned."""
+        self._refuse_if_synced()
+        blocks, table = as_blocks(scores), self.table
+        device = blocks[0].values.device
         if device != table.device and device.type != "cpu":
             raise RuntimeError(f"The input is on {device} but the metric is on {table.device}: use metric.to(device).")
         table, columns = self.columns.add(table, blocks, subset)
         # Assigned last and never in place: a refusal loses nothing, and inference tensors stay usable.
-        self.__dict__.update({self.state_name: table, "_last_batch": (columns, blocks[0].values.dtype)})
+        self._states[self.state_name], vars(self)["_last_batch"] = table, (columns, blocks[0].values.dtype)
 
-    def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        """``update``, and return this batch's own values on this rank. A key without a scored sample is NaN."""
-        return _uncompiled(self._forward, *args, **kwargs)
+    def compute(self) -> Any:
+        """The mean of each key over the samples of all ranks, as a dict of 0-d tensors. All ranks must call it."""
+        table = self.table
+        on_host = table.cpu()
+        present, dtype, problems = self.columns.inspect(on_host)
+        copies = self._is_synced and self._ranks_are_copies
+        if problems or copies:
+            message = " ".join([f"{type(self).__name__}:", *problems, *[COPIES] * copies])
+            warnings.warn(message, MetricWarning, stacklevel=4)
+        return self.columns.read(on_host, present, dtype, table, with_counts=not copies)
 
-    def compute(self) -> dict[str, Tensor]:
-        """The mean of each key over the samples of all ranks, so all ranks must call it."""
-        present, dtype, problems = self.columns.inspect(self._table)
-        if problems:
-            warnings.warn(f"{type(self).__name__}: {' '.join(problems)}", MetricWarning, stacklevel=3)
-        return self.columns.read(self._table, present, dtype)
-
-    def flush(self) -> dict[str, Tensor]:
-        """``compute``, then ``reset``."""
+    def flush(self) -> Any:
+        """`compute`, then `reset`."""
         values = self.compute()
         self.reset()
         return values
 
     def plot(self, val: Any = None, ax: Any = None) -> tuple[Any, Any]:
-        """Draw a result, by default ``compute()``, against the horizon; or a list of results against the epoch.
+        """Draw a result, by default `compute()`, against the horizon; or a list of results against the epoch.
 
         Returns:
             The figure and the axes.
@@ -131,92 +158,71 @@ class TrajectoryMetric(Metric):
             figure.clear()
             figure.set_layout_engine("constrained")
             ax = figure.add_subplot()
-        curves.draw(ax, val, type(self).__name__)
+        curves.draw(ax, val, self.scalar or type(self).__name__)
         return ax.figure, ax
 
-    def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
-        """Add the samples of another metric of the same class and options."""
-        if isinstance(incoming_state, TrajectoryMetric) and incoming_state.state_name != self.state_name:
-            raise ValueError(f"Cannot merge the state of {incoming_state!r} into {self!r}: their options differ.")
-        super().merge_state(incoming_state)
+    def check_k(self, modes: int, ks: Sequence[int | None]) -> None:
+        """Say once if k exceeds the number of modes. A benchmark's own k may, as in its evaluator."""
+        default = (type(self).__init__.__kwdefaults__ or {}).get("k")
+        if ks[-1] is not None and ks[-1] > modes and not (self.convention and ks == default):
+            self.advise("k", f"has k={ks[-1]}, but the predictions have only {modes} mode(s), and it keeps them all.")
+
+    def advise(self, topic: str, advice: str) -> None:
+        """Warn, once for each topic, of options that do not fit the input."""
+        if topic not in self._advised:
+            warnings.warn(f"{type(self).__name__} {advice}", stacklevel=7)
+            self._advised.add(topic)
+
+    def derived_keys(self) -> Sequence[str]:
+        """The keys that an overridden `compute` adds, so that `scalar` can name them."""
+        return ()
+
+    def check_values(self, inputs: Mapping[Any, Any]) -> None:
+        """For staging: refuse what `measure` would refuse for the values of these tensors, by position or name."""
+
+    def needed_parts(self, inputs: Mapping[Any, Any]) -> dict[Any, Any]:
+        """For staging: an index for each input, by position or name, of which `measure` reads only that part."""
+        return {}
 
     def extra_repr(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
         return "; ".join(filter(None, (options, self.convention)))
 
-    @property
-    def _table(self) -> Tensor:
-        return self.__dict__[self.state_name]
+    def _add(self, inputs: Mapping[Any, Any]) -> bool:
+        """Score a batch now. Returns whether it has a batch axis."""
+        args = [value for name, value in inputs.items() if isinstance(name, int)]
+        kwargs = {name: value for name, value in inputs.items() if isinstance(name, str) and name != "subset"}
+        scores = self.measure(*args, **kwargs)
+        checksum = ranks.checksum(inputs.values(), self.table) if self.columns.error_bars else 0
+        self.accumulate(scores, inputs.get("subset"))
+        vars(self)["_checksum"] = self._checksum + checksum
+        return bool(as_blocks(scores)[0].input_shape)
 
-    def _forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        before = self._table
-        self.update(*args, **kwargs)
-        return self.columns.read(self._table - before, *self._last_batch)
-
-    def _wrap_update(self, update: Callable) -> Callable:
-        def counted(*args: Any, **kwargs: Any) -> None:
+    def _score_staged(self) -> None:
+        stage = self._stage
+        if stage.ends:
             with torch.no_grad():
-                update(*args, **kwargs)
-            self.__dict__["_update_count"] += 1
+                inputs, waiting, stage.ends = stage.joined(), stage.ends, []
+                try:
+                    self._add(inputs)
+                except BaseException:  # such as Ctrl-C, or lack of memory
+                    stage.ends = waiting
+                    raise
 
-        @functools.wraps(update)
-        def wrapper(*args: Any, **kwargs: Any) -> None:
-            _uncompiled(counted, *args, **kwargs)
+    def batch_values(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """`forward`, but always the whole dict."""
+        before = self.table
+        self.update(*args, **kwargs)
+        return self.columns.read(self.table - before, *self._last_batch, before)
 
-        return wrapper
-
-    def _wrap_compute(self, compute: Callable) -> Callable:
-        # Unlike the stock wrapper: no cache (one rank would skip the collective), no warning on an idle rank,
-        # and the local state comes back even if compute raises.
-        @functools.wraps(compute)
-        def wrapper() -> Any:
-            was_synced = self._is_synced
-            self.sync(self.dist_sync_fn, should_sync=self.sync_on_compute and not was_synced)
-            try:
-                return compute()
-            finally:
-                self.unsync(should_unsync=self._is_synced and not was_synced)
-
-        return wrapper
-
-    def _apply(self, fn: Callable, *args: Any, **kwargs: Any) -> TrajectoryMetric:
-        """Follow a parent to its device, but never to its dtype."""
-        torch.nn.Module._apply(self, fn)
-        self._move_state(fn(torch.zeros(1, device=self._table.device)).device)
-        return self
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        self._move_state(self.device)
-
-    def _move_state(self, device: torch.device) -> None:
-        def moved(state: Any) -> Any:
-            if isinstance(state, list):
-                return [moved(part) for part in state]
-            return torch.zeros(state.shape, dtype=state.dtype, device=device) if state.is_meta else state.to(device)
-
-        for name, default in self._defaults.items():
-            self._defaults[name] = moved(default)
-            setattr(self, name, moved(getattr(self, name)))
-        self._device = device
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith(STATE_PREFIX) and not name.startswith(self.state_name):
-            raise ValueError(f"{self!r} cannot take another metric's state: remove it from compute_groups.")
-        super().__setattr__(name, value)
+    def _picked(self, values: Any) -> Any:
+        if self.scalar is None:
+            return values
+        return values[self.scalar] if self.scalar in values else torch.full((), torch.nan, device=self.device)
 
 
-def _uncompiled(function: Callable, *args: Any, **kwargs: Any) -> Any:
-    """Stay out of a caller's graph, which the update counter would recompile on every batch."""
-    if is_compiling():  # as a decorator, `disable` would add a second to the import
-        return torch._dynamo.disable(function)(*args, **kwargs)
-    return function(*args, **kwargs)
+def _arrays_as_tensors(inputs: dict[Any, Any]) -> dict[Any, Any]:
+    def is_plain_array(value: Any) -> bool:
+        return type(value).__name__ == "ndarray" and value.dtype.kind in "biuf"
 
-
-def _sum_over_ranks(state: Tensor, group: Any = None) -> list[Tensor]:
-    if state.is_floating_point():  # kept scores, which cannot be summed
-        return [part[1:] for part in gather_all_tensors(torch.nn.functional.pad(state, (1, 0)), group)]
-    total = state.clone()
-    torch.distributed.all_reduce(total, group=group)
-    _last_sent[:] = [total]
-    return [total]
+    return {name: as_tensor(value, name) if is_plain_array(value) else value for name, value in inputs.items()}

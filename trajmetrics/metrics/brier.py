@@ -6,37 +6,57 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from trajmetrics._core.forecast.mode_errors import Kind
-from trajmetrics._core.forecast.rules import RuleSet
+from trajmetrics._core.forecast.mode_errors import Errors, Kind
 from trajmetrics._core.inputs.forecast import Forecast
-from trajmetrics._core.inputs.options import Counts
-from trajmetrics._core.inputs.probabilities import BAD_PROBS
-from trajmetrics._core.tally.scores import Scores
-from trajmetrics.functional.brier import brier, brier_scores
-from trajmetrics.metrics.forecast import RuleMetric
+from trajmetrics._core.inputs.probabilities import BAD_PROBS, with_scores
+from trajmetrics.functional.brier import brier
+from trajmetrics.metrics.forecast import ForecastMetric
 
 
-class BrierMetric(RuleMetric):
+class BrierMetric(ForecastMetric):
     kind: ClassVar[Kind]
     faults = (BAD_PROBS["unit range"], BAD_PROBS["any scale"])
 
-    def __init__(
-        self, *, k: Counts = None, renormalise: bool = False, disable_summary: bool = False, **kwargs: Any
-    ) -> None:
-        rules = RuleSet([brier(self.kind, renormalise)], k, disable_summary=disable_summary)
-        super().__init__(rules, {"renormalise": renormalise}, **kwargs)
+    def __init__(self, *, renormalise: bool = False, **options: Any) -> None:
+        settings = {"renormalise": renormalise}
+        super().__init__(settings=settings, timestep_horizons=(), endpoints_only=self.kind == "fde", **options)
 
-    def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores:
-        return brier_scores(self.rules, forecast, self.settings["renormalise"])
+    def prepare(self, forecast: Forecast) -> Forecast:
+        return with_scores(forecast, type(self).__name__)
+
+    def per_sample(self, errors: Errors) -> dict[str, Tensor]:
+        return brier(errors, [self.kind], self.settings["renormalise"])
 
 
 class BrierMinADE(BrierMetric):
-    """``brier_min_ade``: the ADE of the lowest-FDE mode, plus ``(1 - p)**2`` of that mode."""
+    """`brier_min_ade`: the ADE of the mode with the lowest FDE, plus `(1 - p)**2`, where p is that mode's probability.
 
-    kind = "ade"
+    The options and the inputs are those of `BrierMinFDE`.
+
+    Example:
+        >>> import torch
+        >>> modes = torch.tensor([[[3.0, 0.0], [1.0, 0.0]], [[0.0, 0.0], [2.0, 0.0]]])
+        >>> BrierMinADE()(modes, torch.zeros(2, 2), probs=torch.tensor([0.5, 0.5]))
+        {'brier_min_ade': tensor(2.2500)}
+    """
+
+    names, kind = ("brier_min_ade",), "ade"
 
 
 class BrierMinFDE(BrierMetric):
-    """``brier_min_fde``: the lowest FDE plus ``(1 - p)**2`` of that mode. See ``functional.compute_brier_minfde``."""
+    """`brier_min_fde`: the lowest FDE in metres, plus `(1 - p)**2`, where p is that mode's probability.
 
-    kind = "fde"
+    The inputs are those of `MinFDE`, with `probs=` or `logits=`. Of equally near modes, the likelier is the best.
+
+    Args:
+        renormalise: Divide the kept modes' probabilities by their sum, as Argoverse does.
+        **options: `k` and the other options of `ForecastMetric`, but no horizons.
+
+    Example:
+        >>> import torch
+        >>> modes = torch.tensor([[[1.0, 0.0]], [[3.0, 0.0]]])
+        >>> BrierMinFDE()(modes, torch.zeros(1, 2), probs=torch.tensor([0.25, 0.75]))
+        {'brier_min_fde': tensor(1.5625)}
+    """
+
+    names, kind = ("brier_min_fde",), "fde"

@@ -1,26 +1,97 @@
-"""The ``update`` signature that all forecasting metrics share."""
+"""The base class of metrics that compare predicted with recorded paths."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-from torch import Tensor
-
-from trajmetrics._core.forecast.rules import RuleSet
+from trajmetrics._core.forecast.evaluation import Evaluation, Values
+from trajmetrics._core.forecast.mode_errors import Errors
 from trajmetrics._core.inputs.arrays import check_scene_index
 from trajmetrics._core.inputs.forecast import Forecast, check_forecast
+from trajmetrics._core.inputs.options import ASSUMED_TIME_STEP, DEFAULT_HORIZONS, OTHER_RATES, Counts
 from trajmetrics._core.tally.scores import Scores
+from trajmetrics._core.tally.subsets import Subset
 from trajmetrics._core.tensors import Array
 from trajmetrics.metrics.base import TrajectoryMetric
 
 
 class ForecastMetric(TrajectoryMetric):
-    """A metric of predicted against recorded paths. A subclass implements :meth:`score`."""
+    """The base of all forecasting metrics. A subclass implements `per_sample`, and gets the rest.
 
-    def __init__(self, keys: Sequence[str], settings: Mapping[str, Any], only_xy: bool = True, **kwargs: Any) -> None:
-        super().__init__(keys, settings if only_xy else {**settings, "only_xy": False}, **kwargs)
-        self.only_xy = only_xy
+    The rest is checked input, masks, top-k, horizons, groups, and all that `TrajectoryMetric` offers. Metrics that
+    were built with different arguments never share or merge their state.
+
+    Args:
+        k: Keep the k best-scored modes, or the first k without scores. Several give a key each.
+        timestep_horizons: Steps, counted from 1, that each get a `by_t` key. Those above T are skipped.
+        time_step: Seconds between steps, for the names of those keys.
+        only_xy: Read channels 0 and 1 alone. If false, all channels count.
+        disable_summary: Leave out the `_std` keys, the spread over N > 1 groups.
+        settings: As for `TrajectoryMetric`.
+        endpoints_only: Promise that of the paths, `per_sample` reads only `errors.fde`. It is then faster.
+        **options: `subsets`, `error_bars`, `quantiles`, `flat_keys` and `scalar`: see `TrajectoryMetric`.
+
+    Example:
+        >>> import torch
+        >>> class MaxFDE(ForecastMetric):
+        ...     def per_sample(self, errors):
+        ...         return errors.fde.amax(-2)  # over the modes
+        >>> MaxFDE()(torch.tensor([[[1.0, 0.0]], [[3.0, 4.0]]]), torch.zeros(1, 2))
+        {'max_fde': tensor(5.)}
+    """
+
+    #: The keys of the dict that `per_sample` returns. By default there is one: the class's name in snake case.
+    names: ClassVar[tuple[str, ...]] = ()
+    #: Those that exist at a horizon only if that very step was observed. By default, one that reads `errors.fde`.
+    final_names: ClassVar[tuple[str, ...] | None] = None
+    #: Whether the metric takes the best mode, so that truth which is repeated for each mode would mislead it.
+    chooses_mode: ClassVar[bool] = True
+    #: Whether the later of two equally scored modes ranks first.
+    last_wins_ties: ClassVar[bool] = False
+    stages = True
+
+    def __init__(
+        self,
+        *,
+        k: Counts = None,
+        timestep_horizons: Counts = DEFAULT_HORIZONS,
+        time_step: float = ASSUMED_TIME_STEP,
+        only_xy: bool = True,
+        disable_summary: bool = False,
+        settings: Mapping[str, Any] | None = None,
+        endpoints_only: bool = False,
+        **options: Any,
+    ) -> None:
+        evaluation = Evaluation(
+            self.names
+            or [re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(self).__name__).lower()],
+            k,
+            timestep_horizons,
+            time_step,
+            disable_summary,
+            final_names=self.final_names,
+            endpoints_only=endpoints_only,
+            chooses_mode=self.chooses_mode,
+            last_wins_ties=self.last_wins_ties,
+        )
+        shown: dict[str, Any] = {} if k is None else {"k": evaluation.ks}
+        if evaluation.horizons:
+            shown.update(timestep_horizons=evaluation.horizons, time_step=evaluation.time_step)
+        super().__init__(
+            evaluation.keys, {**shown, **(settings or {}), **({} if only_xy else {"only_xy": False})}, **options
+        )
+        self.evaluation, self.only_xy = evaluation, only_xy
+        self._rate_is_assumed = timestep_horizons is DEFAULT_HORIZONS and time_step is ASSUMED_TIME_STEP
+
+    def per_sample(self, errors: Errors) -> Values:
+        """The formula: `[S, N, H]` from the tables of `errors`, or a dict with such a tensor for each of `names`."""
+        raise NotImplementedError(f"{type(self).__name__} must implement per_sample().")
+
+    def prepare(self, forecast: Forecast) -> Forecast:
+        """Override this to refuse some input, or to take further keywords of `update` into `forecast.extras`."""
+        return forecast
 
     def update(  # type: ignore[override]
         self,
@@ -28,23 +99,21 @@ class ForecastMetric(TrajectoryMetric):
         gt_xyz: Array,
         valid_mask: Array | None = None,
         *,
-        probs: Array | None = None,
-        logits: Array | None = None,
-        scene_index: Array | None = None,
-        subset: Array | None = None,
-        **unknown: Any,  # without this, MetricCollection would drop a misspelt keyword in silence
+        subset: Subset | None = None,
+        **inputs: Any,
     ) -> None:
-        """Add a batch: ``pred_xyz`` ``[*batch, (N), (K), T, D]`` against ``gt_xyz`` ``[*batch, T, D]``.
+        """Add a batch.
 
         Args:
-            valid_mask: ``[*batch, T]``, true or nonzero where the truth was observed.
-            probs, logits: Mode scores, shaped like ``pred_xyz`` without T and D. Give one at most.
-            scene_index: ``[B]``, the scene of each row within this batch.
-            subset: An index ``[*batch]`` into ``subsets`` (-1 for none), or booleans ``[*batch, S]``.
+            pred_xyz: Predicted positions in metres, `[*batch, N, K, T, D]`. N, or N and K, may be left out.
+            gt_xyz: Recorded positions, `[*batch, T, D]`.
+            valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
+            subset: Each sample's subset, if the metric has `subsets`: a name or an index for each sample,
+                booleans `[*batch, S]`, or a dict of name to booleans.
+            **inputs: `probs=` or `logits=`, the modes' scores, shaped like `pred_xyz` without T and D;
+                and `scene_index=`, `[B]`, the scene of each row within this batch.
         """
-        if unknown:
-            raise TypeError(f"{type(self).__name__}.update got an unexpected keyword argument: {', '.join(unknown)}.")
-        super().update(pred_xyz, gt_xyz, valid_mask, probs=probs, logits=logits, scene_index=scene_index, subset=subset)
+        super().update(pred_xyz, gt_xyz, valid_mask, subset=subset, **inputs)
 
     def measure(
         self,
@@ -55,20 +124,24 @@ class ForecastMetric(TrajectoryMetric):
         probs: Array | None = None,
         logits: Array | None = None,
         scene_index: Array | None = None,
+        **others: Any,
     ) -> Scores | Sequence[Scores]:
-        forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, self.only_xy)
-        return self.score(forecast, check_scene_index(scene_index, forecast.batch_shape, forecast.pred))
+        forecast = self.prepare(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, self.only_xy), **others)
+        check_scene_index(scene_index, forecast.batch_shape, forecast.pred)
+        self.check_k(forecast.pred.shape[2], self.evaluation.ks)
+        steps = forecast.pred.shape[3]
+        rate_is_unknown = self._rate_is_assumed and steps in OTHER_RATES
+        if rate_is_unknown and (self.scalar is None or "by_t" in self.scalar):
+            self.advise(
+                "time_step",
+                f"writes no by_t keys, because paths of {steps} steps are rarely at 10 Hz. Give it time_step=, "
+                "the seconds between steps; or timestep_horizons=(), if you need no horizons.",
+            )
+        return self.evaluation(self.per_sample, forecast, with_horizons=not rate_is_unknown)
 
-    def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores | Sequence[Scores]:
-        raise NotImplementedError
-
-
-class RuleMetric(ForecastMetric):
-    """A forecasting metric that scores each agent alone, by a set of rules."""
-
-    def __init__(self, rules: RuleSet, settings: Mapping[str, Any], **kwargs: Any) -> None:
-        super().__init__(rules.keys, {**rules.settings, **settings}, **kwargs)
-        self.rules = rules
-
-    def score(self, forecast: Forecast, scene_index: Tensor | None) -> Scores | Sequence[Scores]:
-        return self.rules(forecast)
+    def needed_parts(self, inputs: Mapping[Any, Any]) -> dict[Any, Any]:
+        pred, gt, valid_mask = inputs[0], inputs[1], inputs[2]
+        plain = pred.ndim > gt.ndim and inputs.keys() <= {0, 1, 2, "probs", "logits", "scene_index", "subset"}
+        if not (plain and self.evaluation.endpoints_only and not self.evaluation.horizons and valid_mask is None):
+            return {}
+        return dict.fromkeys((0, 1), (..., slice(-1, None), slice(None)))

@@ -4,14 +4,32 @@ from __future__ import annotations
 
 from typing import Any
 
-from trajmetrics._core.forecast.rules import RuleSet
+from torch import Tensor
+
+from trajmetrics._core.forecast.mode_errors import Errors
 from trajmetrics._core.inputs.options import Counts
-from trajmetrics.functional.miss import MissAt, missed
-from trajmetrics.metrics.forecast import RuleMetric
+from trajmetrics.functional.miss import MissAt, check_miss_rule, miss_rate
+from trajmetrics.metrics.forecast import ForecastMetric
 
 
-class MissRate(RuleMetric):
-    """``miss_rate``: the share of samples that every kept mode misses. See ``functional.compute_miss_rate``."""
+class MissRate(ForecastMetric):
+    """`miss_rate`: the share of samples for which every kept mode is too far from the truth.
+
+    A sample is missed if `min over k of |pred[k, last] - gt[last]| > threshold`. The inputs are those of `MinFDE`.
+
+    Args:
+        threshold: In metres.
+        at: Judge a mode at the last observed step, as Argoverse does, or at its `"worst"` step, as nuScenes does.
+        inclusive: Count exactly `threshold` as a miss too, as nuScenes does.
+        timestep_horizons: Steps, counted from 1, that each get a `by_t` key.
+        **options: `k` and the other options of `ForecastMetric`.
+
+    Example:
+        >>> import torch
+        >>> path, truth = torch.tensor([[3.0, 0.0], [1.0, 0.0]]), torch.zeros(2, 2)  # off by 3 m, then by 1 m
+        >>> MissRate()(path, truth), MissRate(at="worst")(path, truth)
+        ({'miss_rate': tensor(0.)}, {'miss_rate': tensor(1.)})
+    """
 
     def __init__(
         self,
@@ -19,11 +37,12 @@ class MissRate(RuleMetric):
         threshold: float = 2.0,
         at: MissAt = "endpoint",
         inclusive: bool = False,
-        k: Counts = None,
         timestep_horizons: Counts = (),
-        time_step: float = 0.1,
-        disable_summary: bool = False,
-        **kwargs: Any,
+        **options: Any,
     ) -> None:
-        rules = RuleSet([missed(threshold, at, inclusive)], k, timestep_horizons, time_step, disable_summary)
-        super().__init__(rules, {"threshold": float(threshold), "at": at, "inclusive": inclusive}, **kwargs)
+        rule = check_miss_rule(threshold, at, inclusive)
+        super().__init__(settings=rule, timestep_horizons=timestep_horizons, endpoints_only=at == "endpoint", **options)
+        self.rule = rule
+
+    def per_sample(self, errors: Errors) -> Tensor:
+        return miss_rate(errors, **self.rule)

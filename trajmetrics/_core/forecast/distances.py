@@ -2,41 +2,48 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from trajmetrics._core.pieces import has_many_paths
 from trajmetrics._core.tensors import constants, is_compiling, needs_grad, root, step_indices
 
 
-def squared_distances(pred: Tensor, gt: Tensor, channels: int = 2, observed: Tensor | None = None) -> Tensor:
+def distances(
+    pred: Tensor, gt: Tensor, channels: int = 2, observed: Tensor | None = None, squared: bool = False
+) -> Tensor:
     """``[..., D]`` twice to ``[...]``: 0 wherever the boolean ``observed`` is false.
 
     ``norm`` over so short an axis is several times slower than adding the squared channels.
     """
-    differentiable = needs_grad(pred, gt)
-    if differentiable:
-        offsets = [p - g for p, g in zip(pred.unbind(-1)[:channels], gt.unbind(-1))]
-        if observed is not None:  # before squaring, or NaN padding reaches the gradient
-            offsets = [offset.where(observed, 0) for offset in offsets]
-        squares = [offset.square() for offset in offsets]
-    elif pred.shape[-1] == gt.shape[-1] <= 4 and not (pred.shape[-2:-1] == (1,) and has_many_paths(pred)):
-        # Contiguous work on a spare channel beats strided work without it.
+    if needs_grad(pred, gt):
+        return _with_gradient(pred[..., :channels] - gt[..., :channels], observed, squared)
+    if pred.shape[-1] == gt.shape[-1] <= 4 and pred.shape[-2:-1] != (1,):  # contiguous, so a spare channel is cheap
         squares = list((pred - gt).square_().unbind(-1)[:channels])
     else:
         squares = [(pred[..., c] - gt[..., c]).square_() for c in range(channels)]
-    # Contiguous, so that a sum over time adds in the same order whatever the batch.
+    total = sum(squares[1:], squares[0]).contiguous()  # so that a sum over time adds in one order, whatever the batch
+    total = total if squared else total.sqrt_()
+    return total if observed is None else zero_unobserved(total, observed)
+
+
+squared_distances = partial(distances, squared=True)
+
+
+def _with_gradient(offsets: Tensor, observed: Tensor | None, squared: bool) -> Tensor:
+    """A NaN shows in the value but stays out of the graph, where it would spoil gradients that do not read it."""
+    plain = offsets.detach()
+    offsets = offsets.where(plain.isfinite(), 0)
+    squares, not_finite = offsets.square().unbind(-1), (plain - offsets.detach()).abs_().unbind(-1)
     total = sum(squares[1:], squares[0]).contiguous()
-    return total if observed is None or differentiable else zero_unobserved(total, observed)
-
-
-def distances(pred: Tensor, gt: Tensor, channels: int = 2, observed: Tensor | None = None) -> Tensor:
-    return root(squared_distances(pred, gt, channels, observed), many_zeros=observed is not None)
+    total = sum(not_finite, total if squared else root(total))
+    return total if observed is None else total.where(observed, 0)
 
 
 def zero_unobserved(temporary: Tensor, observed: Tensor) -> Tensor:
-    """Multiplying the bits clears NaN too, at a sixth of the cost of ``where`` on the CPU."""
-    if is_compiling():
+    """Multiplying the bits clears NaN too, at a tenth of the cost of ``where`` on the CPU."""
+    if is_compiling() or temporary.requires_grad:
         return temporary.where(observed, 0)
     temporary.view(torch.int32 if temporary.dtype == torch.float32 else torch.int64).mul_(observed)
     return temporary
@@ -54,8 +61,7 @@ def at_steps(values: Tensor, steps: Tensor) -> Tensor:
 
 def points_at_steps(paths: Tensor, steps: Tensor, channels: int) -> Tensor:
     """``[..., T, D]`` to ``[..., C, channels]``."""
-    if steps.shape[-1] > 1 and paths.is_contiguous() and has_many_paths(paths):
-        # Along one merged axis, the CPU gathers three times as fast.
-        columns = constants(tuple(range(channels)), steps).add(steps.unsqueeze(-1), alpha=paths.shape[-1])
-        return at_steps(paths.flatten(-2), columns.flatten(-2)).unflatten(-1, (-1, channels))
+    if paths.is_contiguous():  # along one merged axis, the CPU gathers twice as fast
+        columns = constants(range(channels), steps).add(steps.unsqueeze(-1), alpha=paths.shape[-1])
+        return at_steps(paths.flatten(-2), columns.flatten(-2)).unflatten(-1, (steps.shape[-1], channels))
     return paths.gather(-2, steps.unsqueeze(-1).expand(*paths.shape[:-2], -1, channels))

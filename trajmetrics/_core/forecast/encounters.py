@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from trajmetrics._core.forecast.modes import take_paths
+from trajmetrics._core.forecast.modes import take_modes
 from trajmetrics._core.forecast.worlds import Worlds
 from trajmetrics._core.pieces import piece_size, ragged_ranges
 from trajmetrics._core.tensors import nan_or_zero
@@ -20,17 +20,16 @@ def collided(worlds: Worlds, chosen: Tensor, threshold: float, between_steps: bo
     pred, mask = worlds.forecast.pred, worlds.forecast.mask
     agents = worlds.scored.nonzero()[:, 0]
     scene, order = worlds.slot[agents].sort()
-    agents, steps = agents[order], pred.shape[-2]
-    rows = pred.reshape(worlds.rows, worlds.groups, *pred.shape[-3:])
-    hidden = None if mask is None else ~mask.bool().reshape(worlds.rows, 1, 1, steps)
+    agents = agents[order]
+    hidden = None if mask is None else ~mask.bool()
     modes = chosen if worlds.order is None else worlds.order.gather(-1, chosen)
 
     hits = pred.new_zeros(worlds.rows, *chosen.shape[1:], dtype=worlds.dtype)
-    rows_at_once = max(1, 2 * piece_size(pred) // rows.shape[1:].numel())
+    rows_at_once = max(1, 2 * piece_size(pred) // pred.shape[1:].numel())
     cuts = torch.searchsorted(scene, scene[::rows_at_once].contiguous()).unique().tolist()  # between whole scenes
     for start, stop in zip(cuts, [*cuts[1:], len(scene)]):
         here, their_scene = agents[start:stop], scene[start:stop]
-        paths = take_paths(rows.index_select(0, here), modes[their_scene])[..., :2]
+        paths = take_modes(pred.index_select(0, here), modes[their_scene])[..., :2]
         xy = paths.movedim(-1, 0).to(worlds.dtype).contiguous()
         hits[here] = _hits(xy, None if hidden is None else hidden[here], their_scene, threshold, between_steps)
     return hits + worlds.spread(worlds.mean(nan_or_zero(hits))).to(worlds.dtype)

@@ -1,182 +1,161 @@
-"""The error of every mode at every horizon, and the choice of the best mode."""
+"""The error of every mode at every horizon."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from trajmetrics._core.forecast.distances import at_steps, distances, last_observed, points_at_steps
-from trajmetrics._core.forecast.modes import first_modes, rank_modes, take_modes, take_paths
+from trajmetrics._core.forecast.modes import take_modes
 from trajmetrics._core.inputs.forecast import Forecast
-from trajmetrics._core.inputs.options import Select
-from trajmetrics._core.tensors import Result, constants, nan_or_zero
+from trajmetrics._core.inputs.probabilities import BAD_PROBS, Demand, bad_probabilities, probabilities
+from trajmetrics._core.inputs.values import far_from_origin, not_a_mask
+from trajmetrics._core.tensors import constants, lazy
 
-Kind = Literal["ade", "fde", "worst"]
+Kind = Literal["ade", "fde"]
 
 
-class ModeErrors:
-    """Tables ``[*batch, *modes, C]`` of errors. Column 0 is the whole path; the others are the horizons.
+class Errors:
+    """One batch, as `ForecastMetric.per_sample` gets it. Each table is measured when it is first read.
 
-    Each table is computed when first asked for, from as few points as it needs, and then shared.
-    With an ``order``, the modes are those it lists, so the k best-scored are the first k. Of equally good modes
-    the first is the best, or with ``likelier_wins``, the best-scored.
+    The axes are S samples, N groups, K modes, T steps, and H columns: the whole path, then each horizon.
+    If the metric has a `k`, K holds only the modes that it keeps, the best-scored first.
+
+    Attributes:
+        gt: The truth, `[S, 1, 1, T, D]`. It may hold anything where it was not observed.
+        observed: Booleans `[S, 1, 1, T]`, or None if every step was observed.
+        horizons: The steps, counted from 1, at which the columns after the first end.
     """
 
     def __init__(
-        self,
-        forecast: Forecast,
-        horizons: tuple[int, ...] = (),
-        order: Tensor | None = None,
-        likelier_wins: bool = False,
+        self, forecast: Forecast, horizons: tuple[int, ...] = (), k: int | None = None, order: Tensor | None = None
     ) -> None:
-        self.forecast, self.horizons, self.order, self.likelier_wins = forecast, horizons, order, likelier_wins
-        self.observed = None if forecast.mask is None else forecast.mask.bool()
-        #: Set if several rules read whole paths: they share one pass over all modes, and take no shortcut each.
-        self.one_pass = False
-        self._memo: dict[Hashable, Any] = {}
+        self.forecast, self.horizons, self.k, self.order = forecast, horizons, k, order
+        self.gt, self.observed, self.channels = forecast.gt, forecast.observed, forecast.channels
+        self.faults: dict[str, Tensor] = {}
+        self.read_paths = self.read_ends = False
 
-    @classmethod
-    def ranked(
-        cls, forecast: Forecast, horizons: tuple[int, ...], keep: int | None, last_wins_ties: bool = False
-    ) -> ModeErrors:
-        """Of the ``keep`` best-scored modes, or the first ``keep`` without scores."""
-        if forecast.scores is not None:
-            return cls(forecast, horizons, rank_modes(forecast.scores, keep, last_wins_ties))
-        return cls(forecast._replace(pred=forecast.pred[..., :keep, :, :]), horizons)
+    @lazy
+    def pred(self) -> Tensor:
+        """The predicted paths, `[S, N, K, T, D]`."""
+        return self.kept(self.forecast.pred)
 
-    def shared(self, name: Hashable, compute: Callable[[], Result]) -> Result:
-        """``compute()``, once for each name."""
-        if name not in self._memo:
-            self._memo[name] = compute()
-        return self._memo[name]
+    @lazy
+    def per_step(self) -> Tensor:
+        """The distance to the truth in metres, `[S, N, K, T]`. It is 0 where the truth was not observed."""
+        return distances(self.pred, self.gt, self.channels, self.observed)
 
-    def table(self, kind: Kind, k: int | None = None) -> Tensor:
-        """Mean, final or worst error of the first ``k`` modes. Meaningless where :meth:`support` is 0."""
-        return first_modes(
-            self.shared(kind, self._ade if kind == "ade" else self._fde if kind == "fde" else self._worst), k
-        )
+    @lazy
+    def ade(self) -> Tensor:
+        """The mean distance over the observed steps of each column, `[S, N, K, H]`."""
+        return self._means(self.per_step)
 
-    def support(self, kind: Kind) -> Tensor | None:
-        """``[*batch, *ones, C]``: how many observed steps each column rests on. None without a mask."""
-        observed = self.observed
-        if observed is None:
-            return None
-        if kind == "fde":
-            return self.shared("final steps", lambda: at_steps(observed, self.steps()))
-        return self.shared("steps so far", lambda: self._running_total(observed))
+    @lazy
+    def fde(self) -> Tensor:
+        """The distance at the end of each column, `[S, N, K, H]`. The whole path ends at its last observed step."""
+        self.read_ends = True
+        if "per_step" in vars(self):
+            return at_steps(self.per_step, self.ends)
+        pred = self.kept(self._points_at_ends(self.forecast.pred))
+        return distances(pred, self.true_ends, self.channels, self.end_observed)
 
-    def average(self, kind: Kind, k: int | None) -> Tensor:
-        """``[*batch, (N), C]``: the mean error of the first ``k`` modes."""
-        if kind == "ade" and self.horizons and not self.one_pass:  # one running sum instead of K
-            paths = first_modes(self._in_order(self.step_errors()), k)
-            return self._running_mean(paths.mean(-2, keepdim=True)).squeeze(-2)
-        return self.table(kind, k).mean(-2)
+    @lazy
+    def worst(self) -> Tensor:
+        """The largest distance at an observed step of each column, `[S, N, K, H]`."""
+        self.read_paths = True
+        return torch.stack([self.per_step[..., :end].amax(-1) for end in (None, *self.horizons)], -1)
 
-    def best(self, kind: Kind, select: Select, k: int | None) -> Tensor:
-        """``[*batch, (N), C]``: the error of the best of the first ``k`` modes; NaN if any of them reads a NaN."""
-        if k == 1 or self.forecast.pred.shape[-3] == 1:  # nothing to choose
-            return self.table(kind, 1).squeeze(-2)
-        if select == "horizon" or (select == kind and not self.horizons):
-            return self.shared(("lowest", kind, k), lambda: self.table(kind, k).amin(-2))
-        return self.shared((kind, "at best", select, k), lambda: self._chosen_once(kind, select, k))
+    def mean_over_steps(self, values: Tensor) -> Tensor:
+        """The mean of `values` `[S, N, K, T]` over the observed steps of each column, `[S, N, K, H]`."""
+        values = values if self.observed is None else values.where(self.observed, 0)
+        return self._means(values.contiguous())
 
-    def winner(self, select: Kind, k: int | None) -> tuple[Tensor, Tensor]:
-        """The lowest whole-path error among the first ``k`` modes and the first mode with it, ``[*batch, (N), 1]``."""
-        return self.shared(("winner", select, k), lambda: self._lowest(self.table(select, k)[..., 0]))
+    def at_ends(self, values: Tensor) -> Tensor:
+        """`values` `[S, N, K, T]` at the end of each column, `[S, N, K, H]`."""
+        self.read_ends = True
+        return at_steps(values, self.ends)
 
-    def steps(self) -> Tensor:
-        """The index that each column ends on: the last observed step, then the horizons."""
-        return self.shared("steps", self._steps)
+    def probabilities(self, demand: Demand = "unit range") -> Tensor:
+        """The modes' probabilities `[S, N, K]`, from `probs=` or `logits=`. They are NaN where they are not valid."""
+        scores, are_logits = self.forecast.scores, self.forecast.are_logits
+        if scores is None:
+            raise ValueError("This metric needs the scores of the modes: pass probs= or logits=.")
+        bad = bad_probabilities(scores, are_logits, demand)
+        self.report(BAD_PROBS[demand], bad)
+        return self.kept(probabilities(scores, are_logits).masked_fill(bad.unsqueeze(-1), torch.nan))
 
-    def step_errors(self) -> Tensor:
-        """``[*batch, *modes, T]``, 0 where not observed: the one distance pass."""
-        return self.shared(
-            "step errors", lambda: self._measure(self._paths() if self._drops_most else self.forecast.pred)
-        )
+    def kept(self, values: Tensor) -> Tensor:
+        """The kept modes of `values` `[S, N, all modes, ...]`, in the order of the tables."""
+        if self.order is not None:
+            return take_modes(values, self.order)
+        return values if self.k is None else values[:, :, : self.k]
 
-    @property
-    def _drops_most(self) -> bool:
-        """Whether copying the kept paths out costs less than measuring the others too."""
-        return self.order is not None and 4 * self.order.shape[-1] <= 3 * self.forecast.pred.shape[-3]
+    def report(self, fault: str, found: Tensor) -> None:
+        """Have `compute` report one of the metric's `faults` for the samples where `found` `[S, ...]` is true."""
+        found = found if found.ndim == 1 else found.flatten(1).any(1)
+        found = found if self.end_observed is None else found & self.end_observed[:, 0, 0, 0]
+        self.faults[fault] = found | self.faults[fault] if fault in self.faults else found
 
-    def _paths(self) -> Tensor:
-        return self.forecast.pred if self.order is None else take_paths(self.forecast.pred, self.order)
+    def first(self, k: int | None) -> Errors:
+        """Of the first `k` of these modes, with all that is measured already."""
+        errors = Errors(self.forecast, self.horizons, k, None if self.order is None else self.order[..., :k])
+        for name, value in vars(self).items():
+            vars(errors).setdefault(name, value[:, :, :k] if name in _BY_MODE else value)
+        errors.faults = self.faults
+        return errors
 
-    def _measure(self, paths: Tensor) -> Tensor:
-        return distances(paths, self.forecast.gt, self.forecast.channels, self.observed)
-
-    def _in_order(self, table: Tensor) -> Tensor:
-        """A table made from :meth:`step_errors`, with its modes in order."""
-        return table if self.order is None or self._drops_most else take_modes(table, self.order)
-
-    def _lowest(self, errors: Tensor) -> tuple[Tensor, Tensor]:
-        scores = self.forecast.scores
-        if scores is None or not self.likelier_wins:
-            return errors.min(-1, keepdim=True)
-        lowest = errors.amin(-1, keepdim=True)
-        return lowest, scores.nan_to_num().where(errors == lowest, -torch.inf).max(-1, keepdim=True).indices
-
-    def _steps(self) -> Tensor:
-        pred, ends = self.forecast.pred, tuple(horizon - 1 for horizon in self.horizons)
+    @lazy
+    def ends(self) -> Tensor:
+        """The index of the step at which each column ends, `[H]` or `[S, 1, 1, H]`."""
+        ends = constants((self.gt.shape[-2] - 1, *(horizon - 1 for horizon in self.horizons)), self.gt)
         if self.observed is None:
-            return constants((pred.shape[-2] - 1, *ends), pred)
-        if not ends:
-            return last_observed(self.observed)
-        return constants((0, *ends), pred).addcmul(
-            constants((1,) + (0,) * len(ends), pred), last_observed(self.observed)
-        )
+            return ends
+        last = last_observed(self.observed)
+        return torch.cat([last, ends[1:].expand(*last.shape[:-1], -1)], -1) if self.horizons else last
 
-    def _running_total(self, values: Tensor) -> Tensor:
-        dtype = torch.int32 if values.dtype == torch.bool else values.dtype
-        if not self.horizons:
-            return values.sum(-1, keepdim=True, dtype=dtype)
-        return at_steps(values.cumsum(-1, dtype=dtype), self.steps())
+    @lazy
+    def end_observed(self) -> Tensor | None:
+        """Whether the step at the end of each column was observed, `[S, 1, 1, H]`; None without a mask."""
+        return None if self.observed is None else at_steps(self.observed, self.ends)
 
-    def _running_mean(self, step_errors: Tensor) -> Tensor:
-        totals, counts = self._running_total(step_errors), self.support("ade")
-        if counts is None:
-            return totals / constants((step_errors.shape[-1], *self.horizons), totals)
-        return totals / (counts.clamp_min(1) if totals.requires_grad else counts)
+    @lazy
+    def steps_observed(self) -> Tensor | None:
+        """How many steps of each column were observed, `[S, 1, 1, H]`; None without a mask."""
+        return None if self.observed is None else self._counts(self.observed)
 
-    def _ade(self) -> Tensor:
-        return self._in_order(self._running_mean(self.step_errors()))
+    def input_faults(self) -> dict[str, Tensor]:
+        """The marks `[S]` of bad masks, and of truth that ends too far away for its dtype."""
+        counted = None if self.end_observed is None else self.end_observed[:, 0, 0, 0]
+        end = self.gt[..., -1, : self.channels] if counted is None else self.true_ends[:, 0, 0, 0]
+        return {**far_from_origin(end, counted), **not_a_mask(self.forecast.mask)}
 
-    def _fde(self) -> Tensor:
-        if self.one_pass or "step errors" in self._memo:
-            return self._in_order(at_steps(self.step_errors(), self.steps()))
-        pred, gt, channels = self.forecast.pred, self.forecast.gt, self.forecast.channels
+    @lazy
+    def true_ends(self) -> Tensor:
+        """The truth at the end of each column, `[S, 1, 1, H, D]`."""
+        return self._points_at_ends(self.gt)
+
+    def _means(self, values: Tensor) -> Tensor:
+        self.read_paths = True
+        if self.steps_observed is None:
+            return self._totals(values) / constants((values.shape[-1], *self.horizons), self.gt, self.gt.dtype)
+        return self._totals(values) / self.steps_observed.clamp_min(1)
+
+    def _points_at_ends(self, paths: Tensor) -> Tensor:
         if self.observed is None and not self.horizons:
-            pred, gt = pred[..., -1:, :], gt[..., -1:, :]
-        else:
-            pred, gt = points_at_steps(pred, self.steps(), channels), points_at_steps(gt, self.steps(), channels)
-        table = distances(pred, gt, channels, self.support("fde"))
-        return table if self.order is None else take_modes(table, self.order)
+            return paths[..., -1:, :]
+        return points_at_steps(paths, self.ends, self.channels)
 
-    def _worst(self) -> Tensor:
-        return self._in_order(
-            torch.stack([self.step_errors()[..., :end].amax(-1) for end in (None, *self.horizons)], -1)
-        )
+    def _counts(self, flags: Tensor) -> Tensor:
+        if not self.horizons:
+            return flags.sum(-1, keepdim=True, dtype=torch.int32)
+        return at_steps(flags.cumsum(-1, dtype=torch.int32), self.ends)
 
-    def _chosen_once(self, kind: Kind, select: Kind, k: int | None) -> Tensor:
-        if kind != "ade" or select == "ade" or self.one_pass:
-            lowest, winner = self.winner(select, k)
-            table = self.table(kind, k)
-            values = take_modes(table, winner)
-            if select == "fde":  # unlike the ADE, it has not read every step
-                values = values + nan_or_zero(table.sum(-2, keepdim=True))
-        else:  # only the winner is measured; the others are read once, for a NaN in any of them
-            paths = self._paths() if k is None else self._paths()[..., :k, :, :]
-            poison = nan_or_zero(paths).sum(-3, keepdim=True)
-            lowest, winner = (ModeErrors(self.forecast, (), self.order) if self.horizons else self).winner("fde", k)
-            values = self._running_mean(self._measure(take_paths(paths, winner) + poison))
-        return values.squeeze(-2) + nan_or_zero(lowest)  # 0 * NaN: a choice that read a NaN spoils the value
+    def _totals(self, values: Tensor) -> Tensor:
+        """Not by `cumsum`, which deterministic mode refuses for floats on CUDA before torch 2.6."""
+        totals = [values.sum(-1, keepdim=True), *(values[..., :end].sum(-1, keepdim=True) for end in self.horizons)]
+        return torch.cat(totals, -1) if self.horizons else totals[0]
 
 
-def work_size(forecast: Forecast, endpoints_only: bool, columns: int = 1) -> int:
-    """About how many elements the temporaries of :class:`ModeErrors` hold, for ``in_pieces``."""
-    steps = forecast.pred.shape[-2]
-    points = columns if endpoints_only else columns + steps
-    return forecast.pred.numel() // steps * points + (0 if forecast.mask is None else forecast.mask.numel() // 2)
+_BY_MODE = ("pred", "per_step", "ade", "fde", "worst")

@@ -9,11 +9,12 @@ from operator import or_
 import torch
 from torch import Tensor
 
+from trajmetrics._core.forecast.evaluation import mode_tables
 from trajmetrics._core.forecast.groups import mean_over_groups
-from trajmetrics._core.forecast.mode_errors import Kind, ModeErrors, work_size
+from trajmetrics._core.forecast.mode_errors import Kind
 from trajmetrics._core.forecast.modes import rank_modes
 from trajmetrics._core.inputs.forecast import Forecast
-from trajmetrics._core.pieces import in_pieces
+from trajmetrics._core.inputs.values import repeated_truth
 from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import nan_or_zero
 
@@ -37,10 +38,11 @@ class Worlds:
                 "pass scene_index= with the scene of each row, or padded input [B, A, ...]."
             )
         self.forecast, self.rows = forecast, batch.numel()
-        self.groups = forecast.pred.shape[-4] if forecast.has_group_axis else 1
+        self.groups = forecast.pred.shape[1]
         self.dtype = torch.promote_types(forecast.pred.dtype, forecast.gt.dtype)
-        scored = forecast.scored
-        self.scored = torch.ones(self.rows, dtype=torch.bool, device=device) if scored is None else scored.flatten()
+        tables, scored, self.input_faults = mode_tables(forecast, kinds)
+        self.input_faults |= repeated_truth(forecast) if kinds else {}
+        self.scored = torch.ones(self.rows, dtype=torch.bool, device=device) if scored is None else scored
         if scene_index is None:
             slots = scene_index = torch.arange(batch[0], device=device)
         else:
@@ -51,7 +53,7 @@ class Worlds:
 
         self.scores = self.order = None
         if ranked and forecast.scores is not None:
-            self.scores = self._shared_scores(self._by_row(forecast.scores))
+            self.scores = self._shared_scores(forecast.scores)
             self.order = rank_modes(self.scores, None)
         faulty = reduce(or_, self.faults.values())
         # NaN for a scene with a fault, which makes each of its means NaN.
@@ -60,12 +62,7 @@ class Worlds:
         if self.scores is not None:
             self.divisor = self.divisor + nan_or_zero(self.scores.amax(-1, keepdim=True))
 
-        def measure(*tensors: Tensor) -> list[Tensor]:
-            errors = ModeErrors(forecast.with_tensors(*tensors))
-            return [errors.table(kind).squeeze(-1) for kind in kinds]
-
-        tables = in_pieces(measure, forecast.tensors, forecast.batch_ndim, work_size(forecast, "ade" not in kinds))
-        self.errors = {kind: self._by_row(table) for kind, table in zip(kinds, tables)}
+        self.errors = dict(zip(kinds, tables))
         if self.order is not None:
             self.errors = {kind: table.gather(-1, self.spread(self.order)) for kind, table in self.errors.items()}
         self.means = {kind: self.mean(table) for kind, table in self.errors.items()}
@@ -92,17 +89,17 @@ class Worlds:
 
     def per_scene(self, keys: Sequence[str], columns: Sequence[Tensor]) -> Scores:
         scene = self.slot.where(self.scored, -1).view(self.forecast.batch_shape)
-        return Scores(tuple(keys), self._join(columns), self.sizes.bool().unsqueeze(1), self.faults, scene)
+        return Scores(tuple(keys), self._join(columns), self.sizes.bool().unsqueeze(1), self.faults, scene).refusing(
+            self.input_faults
+        )
 
     def per_agent(self, keys: Sequence[str], columns: Sequence[Tensor]) -> Scores:
         batch = self.forecast.batch_shape
-        return Scores(tuple(keys), self._join(columns).view(*batch, len(keys)), self.scored.view(*batch, 1))
+        scores = Scores(tuple(keys), self._join(columns), self.scored.unsqueeze(1)).refusing(self.input_faults)
+        return scores.shaped(batch)._replace(faults=None)  # the scenes' block counts them
 
     def _join(self, columns: Sequence[Tensor]) -> Tensor:
         return mean_over_groups(torch.cat([column.to(self.dtype) for column in columns], -1))
-
-    def _by_row(self, values: Tensor) -> Tensor:
-        return values.reshape(self.rows, self.groups, values.shape[-1])
 
     def _shared_scores(self, scores: Tensor) -> Tensor:
         """The scores of each scene's first scored row. Rows that differ from it are faults."""

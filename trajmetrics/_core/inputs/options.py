@@ -13,7 +13,10 @@ from trajmetrics._core.tensors import is_compiling
 Counts = Union[int, Sequence[int], None]
 Select = Literal["ade", "fde", "horizon"]
 
-DEFAULT_HORIZONS = (5, 10, 30, 50)
+#: The defaults, which a class tells by identity from equal values that the user gave.
+DEFAULT_HORIZONS, ASSUMED_TIME_STEP = (5, 10, 30, 50), float("0.1")
+#: The numbers of steps of the benchmarks that are not at 10 Hz.
+OTHER_RATES = (6, 8, 12, 16, 25)
 
 
 def check_count(name: str, value: Any, minimum: int = 1) -> int:

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from trajmetrics._core.forecast.groups import mean_over_groups
-from trajmetrics._core.forecast.modes import rank_modes, take_paths
+from trajmetrics._core.forecast.modes import rank_modes, take_modes
 from trajmetrics._core.inputs.arrays import check_scores, check_shape
+from trajmetrics._core.inputs.layouts import check_channels_last
 from trajmetrics._core.inputs.options import check_positive
+from trajmetrics._core.inputs.values import far_from_origin, not_a_mask
 from trajmetrics._core.tally.scores import Scores
-from trajmetrics._core.tensors import Array, nan_or_zero, widen
+from trajmetrics._core.tensors import Array, is_compiling, nan_or_zero, widen
 
 
 class Plans(NamedTuple):
@@ -21,6 +23,7 @@ class Plans(NamedTuple):
     observed: Tensor | None  # [S, 1, T]
     batch_shape: torch.Size
     mode_shape: torch.Size
+    faults: dict[str, Tensor]  # marks [S] of bad input
 
     def flags(self, found: Tensor) -> Tensor:
         """From booleans ``[S, modes, T]`` to ``[*batch, *modes]``: 1 if any observed step has one, or NaN if it is."""
@@ -28,6 +31,19 @@ class Plans(NamedTuple):
         if self.observed is not None:
             values = values.where(self.observed, 0)
         return values.amax(-1).view(self.batch_shape + self.mode_shape)
+
+    def with_faults(self, faults: dict[str, Tensor]) -> Plans:
+        more = {name: marks | self.faults[name] if name in self.faults else marks for name, marks in faults.items()}
+        return self._replace(faults={**self.faults, **more}) if faults else self
+
+    def unsafe(self, flags: Tensor) -> Tensor:
+        """``flags`` as booleans, which cannot be NaN: bad input is refused on the CPU, and elsewhere is unsafe."""
+        unsafe = flags != 0
+        for fault, marks in self.faults.items():
+            if marks.is_cpu and not is_compiling() and marks.any():
+                raise ValueError(f"A sample has {fault}.")
+            unsafe = unsafe | marks.view(self.batch_shape + (1,) * len(self.mode_shape))
+        return unsafe
 
 
 def check_size(size: Any) -> tuple[float, float] | None:
@@ -49,16 +65,19 @@ def check_plans(path: Tensor, surroundings: Tensor, name: str, valid_mask: Array
             f"path {tuple(paths.shape)} must be [*batch, *modes, T, D] with the batch axes of {name} "
             f"{tuple(surroundings.shape)}, which has three more of its own; nothing broadcasts."
         )
+    check_channels_last(paths.shape, "path")
     channels, modes = 2 + with_heading, paths.shape[len(batch) : -2]
     if (paths.shape[-1] != 3 if with_heading else paths.shape[-1] < 2) or 0 in paths.shape[len(batch) :]:
         raise ValueError(f"path {tuple(paths.shape)} needs steps with x, y{', heading and no more' * with_heading}.")
-    observed = None
+    observed = mask = None
     if valid_mask is not None:
         mask = check_shape(valid_mask, "valid_mask", (*batch, paths.shape[-2]), "[*batch, T]", paths)
-        observed = mask.bool().reshape(batch.numel(), 1, paths.shape[-2])
-    return Plans(
-        paths[..., :channels].reshape(batch.numel(), modes.numel(), paths.shape[-2], channels), observed, batch, modes
-    )
+        mask = mask.reshape(batch.numel(), 1, paths.shape[-2])
+        observed = mask.bool()
+    paths = paths[..., :channels].reshape(batch.numel(), modes.numel(), paths.shape[-2], channels)
+    # One mode shows where the scene is. The surroundings cannot: their padding may be anywhere.
+    coarse = paths[:, :1, :, :2] if paths.dtype == surroundings.dtype else paths[:, :1, :, :2].float()
+    return Plans(paths, observed, batch, modes, {**far_from_origin(coarse, observed), **not_a_mask(mask)})
 
 
 def keep_best(plans: Plans, keep: int | None, probs: Array | None, logits: Array | None) -> tuple[Plans, Tensor | None]:
@@ -76,7 +95,7 @@ def keep_best(plans: Plans, keep: int | None, probs: Array | None, logits: Array
     if keep is not None and scores is not None:
         scores = scores.reshape(paths.shape[:3])
         paths, poison = (
-            take_paths(paths, rank_modes(scores, keep)),
+            take_modes(paths, rank_modes(scores, keep)),
             nan_or_zero(scores.amax(-1)).view(*plans.batch_shape, groups, 1),
         )
     paths = paths[:, :, :keep]
@@ -89,7 +108,8 @@ def share_of_modes(
     """``flags`` ``[*batch, N, K]`` averaged over the first k modes, then over groups."""
     shares = torch.stack([flags[..., :k].mean(-1) for k in ks], -1)
     exists = None if plans.observed is None else plans.observed.any(-1).view(*plans.batch_shape, 1)
-    return Scores(tuple(keys), mean_over_groups(shares if poison is None else shares + poison.to(shares.dtype)), exists)
+    values = mean_over_groups(shares if poison is None else shares + poison.to(shares.dtype))
+    return Scores(tuple(keys), values, exists).refusing(plans.faults)
 
 
 def footprints(poses: Tensor, size: tuple[float, float]) -> Tensor:

@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 
 from trajmetrics._core.inputs.forecast import Forecast
-from trajmetrics._core.tally.scores import Scores
-from trajmetrics._core.tensors import step_indices
 
 Demand = Literal["unit range", "any scale", "sum to one"]
 
@@ -24,11 +22,9 @@ def with_scores(forecast: Forecast, needed_by: str) -> Forecast:
     """Refuse a forecast of several modes without scores. A single mode is certain."""
     if forecast.scores is not None:
         return forecast
-    if forecast.pred.shape[-3] > 1:
-        raise ValueError(
-            f"{needed_by} needs the scores of the {forecast.pred.shape[-3]} modes: pass probs= or logits=."
-        )
-    return forecast._replace(scores=forecast.gt.new_ones(forecast.pred.shape[:-2]))
+    if forecast.pred.shape[2] > 1:
+        raise ValueError(f"{needed_by} needs the scores of the {forecast.pred.shape[2]} modes: pass probs= or logits=.")
+    return forecast._replace(scores=forecast.gt.new_ones(forecast.pred.shape[:3]))
 
 
 def probabilities(scores: Tensor | None, are_logits: bool) -> Tensor:
@@ -48,16 +44,6 @@ def bad_probabilities(scores: Tensor | None, are_logits: bool, demand: Demand) -
     # A bfloat16 softmax is off by up to 0.004.
     fits = (total > 0) & (total < torch.inf) if demand == "any scale" else (total - 1).abs() < 0.01
     return ~(fits & (scores.amin(-1) >= 0))
-
-
-def mark_bad_probabilities(scores: Scores, forecast: Forecast, demand: Demand, first_key: int = 0) -> Scores:
-    """With NaN from ``first_key`` on, and a fault, for each sample whose probabilities do not meet the demand."""
-    bad = bad_probabilities(forecast.scores, forecast.are_logits, demand)
-    bad = (bad.any(-1) if forecast.has_group_axis else bad).unsqueeze(-1)
-    if scores.exists is not None:
-        bad = bad & scores.exists[..., :1]
-    spoilt = bad & (step_indices(scores.values) >= first_key) if first_key else bad
-    return scores._replace(values=scores.values.masked_fill(spoilt, torch.nan), faults={BAD_PROBS[demand]: bad})
 
 
 def brier_penalty(kept: Tensor, winner: Tensor, renormalise: bool) -> Tensor:

@@ -1,4 +1,4 @@
-"""Key names: ``name[/k=K][/by_t=SECONDS][/subset=NAME][_std|_sem|_n]``."""
+"""Key names: ``name[/k=K][/by_t=SECONDS][/subset=NAME][_std|_sem|_n|_qNN]``."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ def split_horizon(key: str) -> tuple[str, str | None]:
 
 
 def is_statistic(key: str) -> bool:
-    """Whether the key describes another: its spread, standard error or count."""
-    return key.endswith(("_std", "_sem", "_n"))
+    """Whether the key describes another: its spread, standard error, count or a quantile."""
+    return re.search(r"_(std|sem|n|q[\d.]+)$", key) is not None
 
 
 def flat_key(key: str) -> str:

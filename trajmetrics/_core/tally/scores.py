@@ -38,6 +38,31 @@ class Scores(NamedTuple):
         exists = self.values.new_ones((), dtype=torch.bool) if self.exists is None else self.exists.bool()
         return self.values.reshape(-1, len(self.keys)), exists.expand_as(self.values).reshape(-1, len(self.keys))
 
+    def of_rows(self, flags: Tensor) -> Tensor:
+        """Booleans ``[rows, C]`` to ``[samples, C]``: a scene has each flag that one of its scored rows has."""
+        if self.scene is None:
+            return flags
+        counts = flags.new_zeros(len(self.values) + 1, flags.shape[1], dtype=torch.int32)
+        return counts.index_add_(0, self.scene.flatten() + 1, flags.int())[1:].bool()
+
+    def refusing(self, faults: Mapping[str, Tensor]) -> Scores:
+        """With these faults too, and NaN for every key of the input rows that they mark."""
+        if not faults:
+            return self
+        marks = list(faults.values())
+        for other in marks[1:]:
+            marks[0] = marks[0] | other
+        bad = self.of_rows(marks[0].reshape(-1, 1)).view(*self.values.shape[:-1], 1)
+        values, exists = self.values.masked_fill(bad, torch.nan), None if self.exists is None else self.exists | bad
+        return Scores(self.keys, values, exists, {**(self.faults or {}), **faults}, self.scene, self.kept)
+
+    def shaped(self, batch: torch.Size) -> Scores:
+        """From one axis of samples to the ``batch`` axes."""
+        if len(batch) == 1:
+            return self
+        exists = None if self.exists is None else self.exists.view(*batch, self.exists.shape[-1])
+        return Scores(self.keys, self.values.view(*batch, len(self.keys)), exists, self.faults)
+
     def as_dict(self) -> dict[str, Tensor]:
         """One tensor for each key, NaN where the value does not exist."""
         values = self.values if self.exists is None else self.values.where(self.exists, torch.nan)

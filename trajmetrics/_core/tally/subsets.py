@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, Union
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch import Tensor
 from trajmetrics._core.inputs.arrays import check_indices, check_shape
 from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import Array, as_tensor
+
+Subset = Union[Array, Sequence[Any], Mapping[str, Array]]
 
 BAD_SUBSET = (
     "a subset index out of range (it counts from 0 in the order of `subsets`, and -1 means none; flags are 0 or 1)"
@@ -25,10 +28,42 @@ def check_subset_names(subsets: Sequence[str]) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def row_members(subset: Array, count: int, blocks: Sequence[Scores]) -> tuple[Tensor, Tensor | None]:
-    """Booleans ``[rows, count]``, and for an index, the rows ``[rows]`` where it is out of range."""
-    if not count:
+def without_names(subset: Subset, names: tuple[str, ...]) -> Any:
+    """A name for each sample becomes an index, and a dict of name to flags becomes flags ``[*batch, S]``."""
+    if not names:
         raise ValueError("subset= was given, but the metric was built without subsets=(names).")
+    if isinstance(subset, Tensor):
+        return subset
+    if isinstance(subset, Mapping):
+        return _stacked(subset, names)
+    if getattr(getattr(subset, "dtype", None), "kind", "") in ("U", "S", "O", "T"):
+        subset = subset.tolist()  # type: ignore[union-attr]
+    index: dict[Any, int] = {None: -1, **{name: i for i, name in enumerate(names)}}
+
+    def indices(value: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            return [indices(item) for item in value]
+        value = value.decode() if isinstance(value, bytes) else value
+        if isinstance(value, str) and value not in index:
+            raise ValueError(f"subset names {value!r}, which is not among {names}. For no subset, give None.")
+        return index[value] if value is None or isinstance(value, str) else value
+
+    return as_tensor(indices(subset), "subset")
+
+
+def _stacked(flags: Mapping[str, Array], names: tuple[str, ...]) -> Tensor:
+    if not flags or not flags.keys() <= set(names):
+        raise ValueError(f"subset has the names {tuple(flags)}, which must be among the metric's subsets {names}.")
+    tensors = {name: as_tensor(value, f"subset[{name!r}]") for name, value in flags.items()}
+    first = next(iter(tensors.values()))
+    parts = [
+        check_shape(tensors[n], f"subset[{n!r}]", first.shape, "[*batch]", first) if n in flags else None for n in names
+    ]
+    return torch.stack([first.new_zeros(first.shape, dtype=torch.bool) if p is None else p.bool() for p in parts], -1)
+
+
+def row_members(subset: Array, count: int, blocks: Sequence[Scores]) -> tuple[Tensor, Tensor | None]:
+    """Booleans ``[rows, S]``, and for an index, the rows ``[rows]`` where it is out of range."""
     like, scene, batch = blocks[0].values, blocks[0].scene, blocks[0].input_shape
     subset = as_tensor(subset, "subset", like)
     is_flag = subset.dtype == torch.bool
@@ -54,8 +89,4 @@ def row_members(subset: Array, count: int, blocks: Sequence[Scores]) -> tuple[Te
 
 
 def sample_members(members: Tensor, block: Scores) -> Tensor:
-    """From rows to the block's samples: a scene is in every subset that one of its scored rows is in."""
-    if block.scene is None:
-        return members
-    counts = members.new_zeros(len(block.values) + 1, members.shape[1], dtype=torch.int32)
-    return counts.index_add_(0, block.scene.flatten() + 1, members.int())[1:].bool()
+    return block.of_rows(members)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from trajmetrics._core.forecast.mode_errors import ModeErrors
+from trajmetrics._core.forecast.mode_errors import Errors
 from trajmetrics._core.inputs.forecast import check_forecast
 from trajmetrics._core.tensors import constants, nan_or_zero
 from trajmetrics.leaderboards.waymo.inputs import Config, Groups
@@ -15,14 +15,13 @@ def minimum_errors(groups: Groups, config: Config) -> list[tuple[Tensor, Tensor]
     """For ADE and FDE: the value ``[G, H]`` of the best mode, and whether all members have one."""
     sampled = config.sampled_steps
     forecast = check_forecast(groups.pred, groups.track[:, :, sampled, :2].contiguous(), groups.valid[:, :, sampled])
-    errors = ModeErrors(forecast, tuple(step + 1 for step in config.measurement_steps))
-    present = groups.present[:, :, None, None]
+    errors = Errors(forecast, tuple(step + 1 for step in config.measurement_steps))
+    present, shape = groups.present[:, :, None, None], groups.present.shape
     results = []
-    for kind in ("ade", "fde"):
-        table, support = errors.table(kind), errors.support(kind)
+    for table, support in ((errors.ade, errors.steps_observed), (errors.fde, errors.end_observed)):
         assert support is not None
-        joint = table[..., 1:].where(present, 0).sum(1) / present.sum(1)
-        results.append((joint.amin(1), support[:, :, 0, 1:].bool().all(1)))
+        joint = table[:, 0, :, 1:].unflatten(0, shape).where(present, 0).sum(1) / present.sum(1)
+        results.append((joint.amin(1), support[:, 0, 0, 1:].unflatten(0, shape).bool().all(1)))
     return results
 
 

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trajmetrics._core.float64 import where_float64_exists
 from trajmetrics._core.inputs.arrays import check_indices, check_positions, check_shape, check_truth
 from trajmetrics._core.inputs.options import check_count, check_positive
+from trajmetrics._core.inputs.values import FAR_FROM_ORIGIN, NOT_A_MASK, far_from_origin, not_a_mask
 from trajmetrics._core.tensors import Array, widen
 
 TYPES = ("vehicle", "pedestrian", "cyclist")  # 1, 2 and 3; 0 is unset and 4 is other
@@ -84,18 +86,37 @@ class Groups(NamedTuple):
     all_valid: Tensor  # [B, A, steps]
 
 
-def check_groups(
+class Tensors(NamedTuple):
+    """The official op's seven, checked."""
+
+    pred: Tensor
+    scores: Tensor
+    tracks: Tensor
+    valid: Tensor
+    indices: Tensor
+    present: Tensor
+    object_type: Tensor
+
+    def padded(self, groups: int, tracks: int) -> Tensors:
+        """With so many groups and tracks in each scene. Zeros mark the new ones as absent."""
+        widths = (groups, groups, tracks, tracks, groups, groups, tracks)
+        pads = [(0, 0) * (tensor.ndim - 2) + (0, width - tensor.shape[1]) for tensor, width in zip(self, widths)]
+        return Tensors(*(torch.constant_pad_nd(tensor, pad) if pad[-1] else tensor for tensor, pad in zip(self, pads)))
+
+
+def check_tensors(
     config: Config,
-    trajectory: Array,
-    score: Array,
-    tracks: Array,
-    is_valid: Array,
-    indices: Array,
-    mask: Array,
-    types: Array,
-) -> Groups:
-    pred = check_positions(trajectory, "prediction_trajectory")
-    gt = check_truth(tracks, "ground_truth_trajectory", pred)
+    prediction_trajectory: Array,
+    prediction_score: Array,
+    ground_truth_trajectory: Array,
+    ground_truth_is_valid: Array,
+    prediction_ground_truth_indices: Array,
+    prediction_ground_truth_indices_mask: Array,
+    object_type: Array,
+) -> Tensors:
+    """This reads values. The tensors come back on a device that has float64."""
+    pred = where_float64_exists(check_positions(prediction_trajectory, "prediction_trajectory"))
+    gt = check_truth(ground_truth_trajectory, "ground_truth_trajectory", pred)
     steps = config.track_history_samples + 1 + config.track_future_samples
     if pred.ndim != 6 or pred.shape[4] != config.points or pred.shape[5] < 2 or 0 in pred.shape[2:4]:
         raise ValueError(
@@ -109,20 +130,31 @@ def check_groups(
             f"length, width, heading, vx and vy; got {tuple(gt.shape)}."
         )
     members = (*pred.shape[:2], pred.shape[3])
-    scores = check_shape(score, "prediction_score", pred.shape[:3], "[B, M, K]", pred)
-    valid = check_shape(is_valid, "ground_truth_is_valid", gt.shape[:3], "[B, A, steps]", pred).bool()
-    index = check_indices(indices, "prediction_ground_truth_indices", members, "[B, M, N]", pred)
-    present = check_shape(mask, "prediction_ground_truth_indices_mask", members, "[B, M, N]", pred).bool()
-    object_type = check_shape(types, "object_type", gt.shape[:2], "[B, A]", pred).long()
+    scores = check_shape(prediction_score, "prediction_score", pred.shape[:3], "[B, M, K]", pred)
+    valid = _check_mask(ground_truth_is_valid, "ground_truth_is_valid", gt.shape[:3], "[B, A, steps]", pred)
+    name = "prediction_ground_truth_indices"
+    index = check_indices(prediction_ground_truth_indices, name, members, "[B, M, N]", pred)
+    present = _check_mask(prediction_ground_truth_indices_mask, f"{name}_mask", members, "[B, M, N]", pred)
+    types = check_shape(object_type, "object_type", gt.shape[:2], "[B, A]", pred).long()
 
+    _refuse_outside(name, index, present, gt.shape[1])
+    if gt.numel():
+        chosen = types.gather(1, (index * present).flatten(1)).view_as(index)
+        _refuse_outside("the object_type of a predicted track", chosen, present, 5)
+        now = config.track_history_samples
+        if any(marks.any() for marks in far_from_origin(gt[:, :, now, :2], valid[:, :, now]).values()):
+            raise ValueError(f"ground_truth_trajectory has {FAR_FROM_ORIGIN}.")
+    return Tensors(pred, scores, gt, valid, index, present, types)
+
+
+def groups_of(tensors: Tensors, config: Config) -> Groups:
+    pred, scores, gt, valid, index, present, object_type = tensors
+    members = index.shape
     scene, slot = present.any(-1).nonzero(as_tuple=True)
     present, index = present[scene, slot], index[scene, slot]
     member = torch.arange(members[2], device=pred.device).where(present, present.int().argmax(-1, keepdim=True))
     index = index.gather(1, member)
-    _refuse_outside("prediction_ground_truth_indices", index, gt.shape[1], scene)
     object_type = object_type[scene[:, None], index]
-    _refuse_outside("the object_type of a predicted track", object_type, 5, scene)
-
     group_type = (object_type % 4).amax(-1) - 1  # cyclist > pedestrian > vehicle > the unreported types
     reported = (group_type >= 0).nonzero()[:, 0]
     scene, slot, present, member, index, group_type = (
@@ -147,11 +179,18 @@ def check_groups(
     )
 
 
-def _refuse_outside(name: str, values: Tensor, limit: int, scene: Tensor) -> None:
-    outside = ((values < 0) | (values >= limit)).nonzero()
-    if len(outside):
-        group, member = outside[0]
+def _check_mask(value: Array, name: str, shape: tuple[int, ...], rule: str, like: Tensor) -> Tensor:
+    mask = check_shape(value, name, shape, rule, like)
+    if any(marks.any() for marks in not_a_mask(mask).values()):
+        raise ValueError(f"{name} is {NOT_A_MASK}.")
+    return mask.bool()
+
+
+def _refuse_outside(name: str, values: Tensor, present: Tensor, limit: int) -> None:
+    outside = (values.clamp(0, limit - 1) != values) & present if limit else present
+    if outside.any():
+        place = tuple(outside.nonzero()[0].tolist())
         raise ValueError(
             f"{name} is out of range: it must be from 0 to {limit - 1} where the indices' mask is true, "
-            f"but scene {int(scene[group])} of the batch has {int(values[group, member])}."
+            f"but scene {place[0]} of the batch has {int(values[place])}."
         )

@@ -9,49 +9,86 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trajmetrics._core.float64 import needs_float64
-from trajmetrics._core.forecast.modes import rank_modes, take_paths
+from trajmetrics._core.float64 import needs_float64, where_float64_exists
+from trajmetrics._core.forecast.modes import rank_modes, take_modes
 from trajmetrics._core.inputs.arrays import check_indices, check_positions, check_shape
 from trajmetrics._core.tally.keys import in_subset, key_name
 from trajmetrics._core.tally.scores import Scores, as_blocks
-from trajmetrics._core.tally.subsets import row_members, sample_members
-from trajmetrics._core.tensors import Array
+from trajmetrics._core.tensors import Array, to_device_of
 from trajmetrics.leaderboards.waymo import precision
 from trajmetrics.leaderboards.waymo.displacement import matches, minimum_errors
-from trajmetrics.leaderboards.waymo.inputs import TYPES, Config, check_groups
+from trajmetrics.leaderboards.waymo.inputs import TYPES, Config, check_tensors, groups_of
 from trajmetrics.leaderboards.waymo.overlap import overlaps
 from trajmetrics.metrics.base import TrajectoryMetric
 
 AVERAGED = ("min_ade", "min_fde", "miss_rate", "overlap_rate")
 RANKED = ("map", "soft_map")
+FEW_SCENES = 4
 
 
 class WaymoMotion(TrajectoryMetric):
-    """``min_ade``, ``min_fde``, ``miss_rate``, ``overlap_rate``, ``map`` and ``soft_map``, marginal or joint.
+    """The Waymo Open Motion Dataset's challenges, marginal or joint.
 
-    Each comes by horizon and object type, as ``map/by_t=3.0/subset=vehicle``, and alone: the mean of those cells
-    that have samples. ``update`` takes the official op's seven tensors; see :meth:`measure` and :meth:`from_rows`.
-    The options are the fields of :class:`Config` and those of :class:`TrajectoryMetric`.
+    The keys are `min_ade`, `min_fde`, `miss_rate`, `overlap_rate`, `map` and `soft_map`. Each comes as a cell for every
+    horizon and object type, such as `map/by_t=3.0/subset=vehicle`; as each type's mean over the horizons,
+    `map/subset=vehicle`; and alone, as the mean of all cells that have samples. The leaderboard ranks by `soft_map`.
+    `update` takes the official op's seven tensors, which `measure` describes and `from_rows` builds.
+
+    Args:
+        **options: The official settings, whose defaults are the challenge's: `track_steps_per_second`,
+            `prediction_steps_per_second`, `track_history_samples`, `track_future_samples`, `max_predictions`,
+            `measurement_steps`, `lateral_miss_thresholds`, `longitudinal_miss_thresholds`, `speed_bounds` and
+            `speed_scales`. Also those of `TrajectoryMetric`.
+
+    Example:
+        >>> tracks, valid, vehicle = torch.zeros(1, 1, 91, 7), torch.ones(1, 1, 91), torch.tensor([[1]])  # parked
+        >>> pred, first = torch.tensor([0.25, 0.0]).expand(1, 1, 80, 2), torch.tensor([0])
+        >>> metric = WaymoMotion()
+        >>> metric.update(*metric.from_rows(pred, torch.ones(1, 1), first, first, tracks, valid, vehicle))
+        >>> values = metric.compute()
+        >>> values["min_ade"], values["map/subset=vehicle"]
+        (tensor(0.2500), tensor(1.))
     """
 
     convention = "the first modes as given; a speed-scaled miss box; the mean of the cells of type and horizon"
     higher_is_better = None
+    stages = True
 
-    def __init__(self, **kwargs: Any) -> None:
-        config = Config(**{f.name: kwargs.pop(f.name) for f in dataclasses.fields(Config) if f.name in kwargs})
+    def __init__(self, **options: Any) -> None:
+        config = Config(**{f.name: options.pop(f.name) for f in dataclasses.fields(Config) if f.name in options})
         times = [(step + 1) / config.prediction_steps_per_second for step in config.measurement_steps]
-        cells = {
+        self.config, self._widest = config, (0, 0)
+        self.cells = {
             name: [in_subset(key_name(name, None, seconds), kind) for seconds in times for kind in TYPES]
             for name in AVERAGED + RANKED
         }
-        super().__init__([key for name in AVERAGED for key in cells[name]], vars(config), **kwargs)
+        #: The cells that each mean is taken over.
+        self.means = self.cells | {
+            in_subset(name, kind): keys[i :: len(TYPES)]
+            for name, keys in self.cells.items()
+            for i, kind in enumerate(TYPES)
+        }
+        super().__init__([key for name in AVERAGED for key in self.cells[name]], vars(config), **options)
         if set(self.columns.subsets) & set(TYPES):
             raise ValueError(f"WaymoMotion reports {TYPES} by itself: give other subsets, or none.")
-        self.config, self.cells = config, cells
+        if self.scalar is not None:
+            vars(self)["higher_is_better"] = self.scalar.startswith(RANKED)
         # Flat float32 is the one kind of list state that torchmetrics can gather from an idle rank.
         self.add_state(f"{self.state_name}_scores", [], dist_reduce_fx="cat")
 
-    @needs_float64
+    def derived_keys(self) -> list[str]:
+        return [*self.means, *(key for name in RANKED for key in self.cells[name])]
+
+    def update(self, *args: Any, subset: Any = None, **kwargs: Any) -> None:
+        """Add a batch. The arguments are those of `measure`, and `subset`, for each scene or each group."""
+        tensors = check_tensors(self.config, *args, **kwargs)
+        if len(tensors.pred) <= FEW_SCENES and subset is None:  # only batches of one shape can wait together
+            sizes = tensors.pred.shape[1], tensors.tracks.shape[1]
+            if sizes != self._widest:
+                self._widest = max(sizes[0], self._widest[0]), max(sizes[1], self._widest[1])
+                tensors = tensors.padded(*self._widest)
+        super().update(*tensors, subset=subset)
+
     def measure(
         self,
         prediction_trajectory: Array,
@@ -73,7 +110,7 @@ class WaymoMotion(TrajectoryMetric):
             prediction_ground_truth_indices_mask: ``[B, M, N]``, false where there is no such member.
             object_type: ``[B, A]``: 1 vehicle, 2 pedestrian, 3 cyclist; 0 and 4 are not reported.
         """
-        groups = check_groups(
+        tensors = check_tensors(
             self.config,
             prediction_trajectory,
             prediction_score,
@@ -83,6 +120,7 @@ class WaymoMotion(TrajectoryMetric):
             prediction_ground_truth_indices_mask,
             object_type,
         )
+        groups = groups_of(tensors, self.config)
         (ade, has_ade), (fde, has_end) = minimum_errors(groups, self.config)
         matched = matches(groups, self.config)
         values = torch.cat(
@@ -132,7 +170,7 @@ class WaymoMotion(TrajectoryMetric):
             raise ValueError(f"scene_index is out of range: it must be from 0 to {len(tracks) - 1}, a row of tracks.")
         if pred.shape[1] > config.max_predictions:
             modes = rank_modes(scores, config.max_predictions)
-            pred, scores = take_paths(pred, modes), scores.gather(1, modes)
+            pred, scores = take_modes(pred, modes), scores.gather(1, modes)
 
         ordered, order = scene.sort(stable=True)
         slot = (torch.arange(len(scene), device=scene.device) - torch.searchsorted(ordered, ordered))[order.argsort()]
@@ -148,32 +186,27 @@ class WaymoMotion(TrajectoryMetric):
     def _records(self) -> Any:
         return getattr(self, f"{self.state_name}_scores")
 
-    def _sync_dist(self, *args: Any, **kwargs: Any) -> None:
-        if not len(self._records):  # before torch 2.1, torchmetrics lets an idle rank skip the gathering
-            setattr(self, f"{self.state_name}_scores", [torch.zeros(0, dtype=torch.float32, device=self.device)])
-        super()._sync_dist(*args, **kwargs)
-
-    def accumulate(self, scores: Any, subset: Array | None = None) -> None:
+    def accumulate(self, scores: Any, subset: Any = None) -> None:
         """Each record also gets a flag for each subset; NaN if its index was out of range."""
         (scores,) = as_blocks(scores)
         flags = scores.kept.new_zeros(len(scores.kept), len(self.columns.subsets))
         if subset is not None:
-            members, out_of_range = row_members(subset, len(self.columns.subsets), [scores])
-            flags += sample_members(members, scores)
+            members, out_of_range = self.columns.members(subset, [scores])
+            flags += scores.of_rows(members)
             if out_of_range is not None:
-                flags.masked_fill_(sample_members(out_of_range[:, None], scores), torch.nan)
+                flags.masked_fill_(scores.of_rows(out_of_range[:, None]), torch.nan)
         records = torch.cat([scores.kept, flags[:, None].expand(-1, scores.kept.shape[1], -1)], -1)
         super().accumulate(scores, subset)
         self._records.append(records.detach().flatten().to(self.device))
 
-    def _forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        before, done = self._table, len(self._records)
-        cells = super()._forward(*args, **kwargs)
-        present, dtype, _ = self.columns.inspect(self._table - before)
-        values = self._summarize(self.columns.read(self._table - before, present, dtype), self._records[done:])
-        absent = torch.full((), torch.nan, dtype=dtype, device=self.device)
+    def batch_values(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        before, done = self.table, len(self._records)
+        cells = super().batch_values(*args, **kwargs)
+        present, dtype, _ = self.columns.inspect(self.table - before)
+        values = self._summarize(self.columns.read(self.table - before, present, dtype, before), self._records[done:])
+        absent = to_device_of(before, torch.full((), torch.nan, dtype=dtype, device="cpu"))
         subsets = self.columns.subsets if kwargs.get("subset") is not None else ()
-        keys = [key for name, cell_keys in self.cells.items() for key in (name, *cell_keys)]
+        keys = [*self.means, *(key for cell_keys in self.cells.values() for key in cell_keys)]
         labels = map(self.columns.label, keys + [in_subset(key, subset) for subset in subsets for key in keys])
         return dict.fromkeys(labels, absent) | cells | values
 
@@ -185,6 +218,7 @@ class WaymoMotion(TrajectoryMetric):
         rows = (records if isinstance(records, Tensor) else torch.cat(list(records))).view(
             -1, width + len(self.columns.subsets)
         )
+        rows = where_float64_exists(rows)
         rows = rows[rows[:, precision.SCORE].argsort(descending=True)]
         values, means = dict(averages), {}
         for column, subset in enumerate((None, *self.columns.subsets), width - 1):
@@ -196,10 +230,10 @@ class WaymoMotion(TrajectoryMetric):
             unknown = 0 if subset is None else rows[:, column].sum() * 0
             for kind in range(len(TYPES)):
                 found, present = precision.mean_average_precisions(chosen[chosen[:, precision.TYPE] == kind, :width])
-                for name, by_horizon in zip(RANKED, (found + unknown).to(dtype)):
+                for name, by_horizon in zip(RANKED, to_device_of(self.table, (found + unknown).to(dtype))):
                     cells = zip(self.cells[name][kind :: len(TYPES)], by_horizon, present.tolist())
                     values.update({label(key): value for key, value, has_samples in cells if has_samples})
-            for name, keys in self.cells.items():
+            for name, keys in self.means.items():
                 if found_cells := [values[label(key)] for key in keys if label(key) in values]:
                     means[label(name)] = torch.stack(found_cells).mean()
         return means | values

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from trajmetrics._core.forecast.modes import take_paths
+from trajmetrics._core.forecast.modes import take_modes
 from trajmetrics._core.geometry.boxes import boxes_meet
 from trajmetrics._core.pieces import in_pieces, piece_size
 from trajmetrics._core.tensors import constants, nan_or_zero
@@ -19,7 +19,7 @@ def overlaps(groups: Groups, config: Config) -> Tensor:
     # As in the official code, a negative sum turns the order of the scores around.
     total = groups.scores.sum(-1, keepdim=True)
     top = (groups.scores[:, :modes] / total).masked_fill(total == 0, 0).argmax(-1)
-    path = take_paths(groups.pred, top.view(-1, 1, 1).expand(-1, members, 1)).squeeze(2).double()
+    path = take_modes(groups.pred, top.view(-1, 1, 1).expand(-1, members, 1)).squeeze(2).double()
     size = without_nan_padding(groups, config.sampled_steps)[..., 2:4]
     boxes = torch.cat([path, _headings(path).unsqueeze(-1), size.double()], -1).flatten(0, 1)
     solid = (size != 0).all(-1).flatten(0, 1)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 from torch import Tensor
 
 from trajmetrics._core.forecast.distances import last_observed, points_at_steps
+from trajmetrics._core.geometry.shapes import RIGHT_TURN, RIGHT_U_TURN, classify
 from trajmetrics._core.tensors import nan_or_zero
 from trajmetrics.leaderboards.waymo.inputs import Config, Groups
 
-# In order of priority: a group takes the highest shape of its members.
-STATIONARY, STRAIGHT, STRAIGHT_RIGHT, STRAIGHT_LEFT, RIGHT_TURN, LEFT_TURN, LEFT_U_TURN, RIGHT_U_TURN = range(8)
 BUCKETS = 7
 
 # The columns of a record: one for each mode of each group. A label for each measurement step follows.
@@ -25,18 +22,8 @@ def shapes(track: Tensor, valid: Tensor, now: int) -> Tensor:
     last = last_observed(valid)
     x, y, _, _, heading, vx, vy = track[..., now, :].double().unbind(-1)
     end = points_at_steps(track, last, 7).squeeze(-2).double()
-    dx, dy = end[..., 0] - x, end[..., 1] - y
-    ahead, left = dx * heading.cos() + dy * heading.sin(), dy * heading.cos() - dx * heading.sin()
-    turn = ((end[..., 4] - heading + math.pi) % (2 * math.pi) - math.pi).abs()
-    slow = torch.maximum(vx.square() + vy.square(), end[..., 5:].square().sum(-1)) < 2**2
-
-    straight = torch.where(left.abs() < 2.5, STRAIGHT, torch.where(left < 0, STRAIGHT_RIGHT, STRAIGHT_LEFT))
-    to_the_right, to_the_left = (
-        torch.where(ahead < 0, RIGHT_U_TURN, RIGHT_TURN),
-        torch.where(ahead < 0, LEFT_U_TURN, LEFT_TURN),
-    )
-    shape = torch.where(turn < math.pi / 6, straight, torch.where(left < 0, to_the_right, to_the_left))
-    shape = shape.masked_fill(slow & (dx.square() + dy.square() < 3**2), STATIONARY)
+    speed = torch.maximum(vx.square() + vy.square(), end[..., 5:].square().sum(-1))
+    shape = classify(end[..., 0] - x, end[..., 1] - y, heading, end[..., 4], speed)
     return shape.where(valid[..., now] & (last[..., 0] > now), -1)
 
 

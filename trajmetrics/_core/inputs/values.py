@@ -1,0 +1,56 @@
+"""Bad input that only values show. Reading them would wait for the device, so the samples are marked instead."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from trajmetrics._core.inputs.forecast import Forecast
+
+FAR = 2.0**17
+FAR_FROM_ORIGIN = (
+    "float32 coordinates 131 km or more from the origin, where float32 loses centimetres (keep them in float64 from "
+    "the dataset on, or subtract a nearby origin before the cast; hide padding with valid_mask)"
+)
+NOT_A_MASK = (
+    "a mask that holds NaN or values below -1, as an additive attention mask does (it must be true or 1 where "
+    "something was observed: pass valid_mask=mask == 0)"
+)
+REPEATED_TRUTH = (
+    "the same truth along the last batch axis, which looks like one truth repeated for each mode (pass it once: "
+    "gt_xyz[..., 0, :, :]; for agents with one path each, pass pred_xyz.unsqueeze(-3))"
+)
+#: Every metric can report these. Their order is part of the stored state.
+INPUT_FAULTS = (FAR_FROM_ORIGIN, NOT_A_MASK, REPEATED_TRUTH)
+
+
+def far_from_origin(points: Tensor, counted: Tensor | None = None) -> dict[str, Tensor]:
+    """Marks ``[S]`` for the ``points`` ``[S, ..., D]``, of which only the ``counted`` ``[S, ...]`` are read."""
+    if points.dtype == torch.float64 or 0 in points.shape[1:]:
+        return {}
+    if counted is None:
+        return {FAR_FROM_ORIGIN: points.detach().abs().flatten(1).amax(1) >= FAR}
+    far = (points.detach().abs().amax(-1) >= FAR) & counted
+    return {FAR_FROM_ORIGIN: far if far.ndim == 1 else far.flatten(1).any(1)}
+
+
+def not_a_mask(mask: Tensor | None) -> dict[str, Tensor]:
+    """Marks ``[S]`` for a ``mask`` ``[S, ..., T]``."""
+    if mask is None or mask.dtype in (torch.bool, torch.uint8) or 0 in mask.shape[1:]:
+        return {}
+    return {NOT_A_MASK: ~(mask.flatten(1).amin(1) >= -1)}
+
+
+def repeated_truth(forecast: Forecast) -> dict[str, Tensor]:
+    """Marks ``[S]``. ``[B, K, T, D]`` twice reads as K agents of one mode each, and no mode would be chosen.
+
+    A truth of all zeros is not marked: it is padding, or agents that stand still in their own frames.
+    """
+    batch = forecast.batch_shape
+    if forecast.mode_shape or len(batch) < 2 or batch[-1] < 2:
+        return {}
+    gt, observed = forecast.gt.detach()[..., : forecast.channels], forecast.observed
+    gt = gt if observed is None else gt.where(observed.unsqueeze(-1), 0)
+    paths = gt.flatten(1).unflatten(0, (batch[:-1].numel(), batch[-1]))
+    repeated = ((paths - paths[:, :1]).abs().flatten(1).amax(1) == 0) & paths[:, 0].bool().any(1)
+    return {REPEATED_TRUTH: repeated[:, None].expand(-1, batch[-1]).flatten()}
