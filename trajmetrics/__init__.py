@@ -15,6 +15,7 @@ from trajmetrics.metrics.likelihood import KDENLL, MixtureNLL, PredictiveNLL
 from trajmetrics.metrics.miss import MissRate
 from trajmetrics.metrics.planning import CornerDistance, MaxJerk, PDMScore
 from trajmetrics.metrics.surroundings import CloseEncounterRate, CollisionRate, OffRoadRate
+from trajmetrics.scoring import score_files
 
 __version__ = "0.1.0"
 
@@ -54,4 +55,5 @@ __all__ = [
     "functional",
     "leaderboards",
     "losses",
+    "score_files",
 ]

@@ -78,7 +78,7 @@ def describe(inputs: dict[int | str, Any]) -> tuple[list[Any] | None, int]:
         if not shape or (rows is not None and shape[0] != rows):
             return None, 0
         rows = shape[0]
-        layout.append((name, shape[1:], value.dtype, value.device, 0 in value.stride()))
+        layout.append((name, shape[1:], value.dtype, value.device, 0 in (s := value.stride()) and s))
     return layout, rows or 0
 
 

@@ -25,6 +25,7 @@ class Forecast(NamedTuple):
     channels: int  # how many of the D channels are read
     batch_shape: torch.Size  # as given
     mode_shape: torch.Size  # as given: (), (K,) or (N, K)
+    truth_is_expanded: bool  # along the last batch axis, beside predictions without a mode axis
 
     @property
     def observed(self) -> Tensor | None:
@@ -40,10 +41,7 @@ class Forecast(NamedTuple):
         return self.pred, self.gt, self.mask, self.scores, *self.extras.values()
 
     def with_tensors(self, pred: Tensor, gt: Tensor, mask: Any, scores: Any, *extras: Tensor) -> Forecast:
-        named = dict(zip(self.extras, extras))
-        return Forecast(
-            pred, gt, mask, scores, named, self.are_logits, self.channels, self.batch_shape, self.mode_shape
-        )
+        return Forecast(pred, gt, mask, scores, dict(zip(self.extras, extras)), *self[5:])
 
     def like_pred(self, value: Array, name: str, *own_axes: int) -> Tensor:
         """A further input ``[*batch, *modes, T, *own_axes]``, checked, as ``[S, N, K, T, *own_axes]``."""
@@ -80,7 +78,8 @@ def check_forecast(
         check_channels_last(pred_shape, "pred_xyz")
 
     scores = check_scores(probs, logits, pred_shape[:-2], pred)
-    if scores is not None and not modes:
+    expanded = not modes and len(batch) > 0 and batch[-1] > 1 and gt.stride(-3) == 0 and gt.stride(-2) != 0
+    if scores is not None and not modes and (len(batch) > 1 or expanded):
         raise ValueError(
             f"Mode scores were given, but pred_xyz {tuple(pred_shape)} has no mode axis beside gt_xyz "
             f"{tuple(gt_shape)}. If the truth is repeated for each mode, pass it once: gt_xyz[..., 0, :, :]. "
@@ -101,4 +100,5 @@ def check_forecast(
         2 if only_xy else gt_shape[-1],
         batch,
         modes,
+        expanded,
     )

@@ -42,13 +42,15 @@ def not_a_mask(mask: Tensor | None) -> dict[str, Tensor]:
 
 
 def repeated_truth(forecast: Forecast) -> dict[str, Tensor]:
-    """Marks ``[S]``. ``[B, K, T, D]`` twice reads as K agents of one mode each, and no mode would be chosen.
+    """Marks ``[S]``, or an error if strides show it. ``[B, K, T, D]`` twice reads as K agents of one mode each, and no mode would be chosen.
 
     A truth of all zeros is not marked: it is padding, or agents that stand still in their own frames.
     """
     batch = forecast.batch_shape
     if forecast.mode_shape or len(batch) < 2 or batch[-1] < 2:
         return {}
+    if forecast.truth_is_expanded:
+        raise ValueError(f"gt_xyz has {REPEATED_TRUTH}.")
     gt, observed = forecast.gt.detach()[..., : forecast.channels], forecast.observed
     gt = gt if observed is None else gt.where(observed.unsqueeze(-1), 0)
     paths = gt.flatten(1).unflatten(0, (batch[:-1].numel(), batch[-1]))
