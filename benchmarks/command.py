@@ -49,7 +49,9 @@ def main():
                 commands = ("-c", READ, *files), ("-m", "trajmetrics", *command, "--device", args.device)
                 laps = [[measure(*one)[1:] for one in commands] for _ in range(args.laps)]
                 (floor, floor_mb), (ours, ours_mb) = map(min, zip(*laps))
-                print_row(label, f"{floor:.1f}", f"{ours:.1f}", f"{ours / floor:.2f}x", int(floor_mb), int(ours_mb), goal)
+                print_row(
+                    label, f"{floor:.1f}", f"{ours:.1f}", f"{ours / floor:.2f}x", int(floor_mb), int(ours_mb), goal
+                )
 
 
 if __name__ == "__main__":

@@ -70,7 +70,10 @@ def waymo(args):
 def nuscenes(args):
     annotations = round(1_166_187 * args.scale)
     write_nuscenes(Path(), annotations, 9041)
-    usual, ours = timed(LOAD_ANNOTATIONS, args.threads)[0], timed(command("score submission.json --truth ."), args.threads)
+    usual, ours = (
+        timed(LOAD_ANNOTATIONS, args.threads)[0],
+        timed(command("score submission.json --truth ."), args.threads),
+    )
     yield f"nuScenes, {annotations:,} annotations", usual, *ours, "0.33x of all the devkit's loading"
 
 

@@ -11,7 +11,12 @@ from trajmetrics.readers.tfrecord import checksum
 
 FLOATS = ("length", "width", "height", "heading", "vx", "vy")
 WAYMO = declare(
-    Scenario={"tracks": (2, "repeated Track"), "id": (5, "string"), "map": (8, "bytes"), "required": (11, "repeated R")},
+    Scenario={
+        "tracks": (2, "repeated Track"),
+        "id": (5, "string"),
+        "map": (8, "bytes"),
+        "required": (11, "repeated R"),
+    },
     Track={"id": (1, "int32"), "type": (2, "int32"), "states": (3, "repeated State")},
     State={name: (2 + i, "double") for i, name in enumerate("xyz")}
     | {name: (5 + i, "float") for i, name in enumerate(FLOATS)}
@@ -61,7 +66,9 @@ def write_waymo(folder, shards, scenes):
                     objects = submission.scenarios.add(id=name).single.objects
                     for index, future in enumerate(futures):
                         paths = future + random.normal(0, 0.6, (6, 16, 2)).cumsum(1)
-                        modes = [{"path": {"x": x, "y": y}, "confidence": random.random()} for x, y in paths.swapaxes(1, 2)]
+                        modes = [
+                            {"path": {"x": x, "y": y}, "confidence": random.random()} for x, y in paths.swapaxes(1, 2)
+                        ]
                         objects.add(id=index, modes=modes)
     for name, submission in submissions.items():
         (folder / f"{name}.binproto").write_bytes(submission.SerializeToString())
@@ -88,7 +95,9 @@ def write_nuscenes(root, annotations, entries):
             required += [(instance, sample) for sample in scene[: frames - 12] if len(required) < entries]
         file.write("\n]")
     (root / "maps/prediction").mkdir(parents=True)
-    (root / "maps/prediction/prediction_scenes.json").write_text(json.dumps({"scene-0003": list(map("_".join, required))}))
+    (root / "maps/prediction/prediction_scenes.json").write_text(
+        json.dumps({"scene-0003": list(map("_".join, required))})
+    )
     submission = [
         {"instance": instance, "sample": sample, "probabilities": random.random(10).tolist()}
         | {"prediction": random.normal([373, 1130], 2, (10, 12, 2)).tolist()}

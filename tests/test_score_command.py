@@ -288,6 +288,10 @@ def test_truth_in_a_file_of_its_own(command, refused):
     np.savez("a.npz", pred=on_x_axis([[1], [2]]))
     np.savez("b.npz", pred=on_x_axis([[9]]))
     assert json.loads(command("score", "a.npz", "b.npz", *options)[1])["ade"] == 2
+    np.savez("scenes.npz", target=np.zeros((3, 1, 2)), scene_index=[0, 1, 1])
+    assert "scene 1 is in an earlier" in refused(
+        "score", "a.npz", "b.npz", *options, "--truth=scenes.npz", "--benchmark=ethucy"
+    )
     assert "there are 2 rows, but truth.npz has 3" in refused("score", "a.npz", *options)
 
 

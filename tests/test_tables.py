@@ -65,7 +65,8 @@ def test_hand_worked_cases(command):
     assert score_files(predictions({"a": [[1]], "b": [[5], [3], [4]]}), truth("ab"))["min_fde"] == 2
     values = score_files(predictions({"a": [[1, 9, 3]]}), truth("a", (0, 2)))
     assert (values["ade"], values["fde"]) == (2, 3)
-    values = score_files(predictions({"a": [[1, 2, 3]], "b": [[4]]}), truth("ab"))
+    ends_early = write("truth.csv", "id,t,x,y", [(i, t, 0, 0) for i, t in ("b0", "a0", "a1", "a2")])
+    values = score_files(predictions({"a": [[1, 2, 3]], "b": [[4]]}), ends_early)
     assert (values["ade"], values["fde"]) == (3, 3.5)
     twice = predictions({"a": [[4]], "b": [[1]], "c": [[1]]}, extra=[("a", 0, 0, 4, 0)])
     assert score_files(twice, truth("abc"))["ade"] == 2
@@ -111,6 +112,7 @@ def test_a_table_from_a_spreadsheet(command):
         ([("a", 1, 0, 7, 0)], "the modes of (id a) differ in their number of points"),
         ([("a", 1, t, 7, 0) for t in range(1, 5)], "(id a) has modes whose times differ"),
         ([("b", 0, t, 7, 0) for t in (0, 1, 3)], "(id b) lacks a point"),
+        ([("b", 0, 0, 7, 0)], "(id b) has fewer points than the 4 of others"),
         ([("z", 0, 0, 7, 0)], "the truth lacks: (id z)"),
         ([], "without a prediction: (id b)"),
         ([("", 0, 0, 7, 0)], "line 6: id is empty"),

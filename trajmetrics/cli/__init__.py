@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from trajmetrics import __version__
-from trajmetrics.cli import compare, demo, options, score
+from trajmetrics.cli import compare, demo, label, options, pack, score
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = _Parser(prog="trajmetrics", description="Metrics for trajectory prediction.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, command in {"score": score, "compare": compare, "demo": demo}.items():
+    for name, command in {"score": score, "compare": compare, "pack": pack, "label": label, "demo": demo}.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser, files: str, files_help: str) 
     add("--select", choices=("ade", "fde", "horizon"), help="which mode is best")
     add("--subsets", type=lambda names: names.split(","), metavar="A,B", help="what `subset` indexes")
     add("--device", default="cpu", help="such as cuda (default: cpu)")
-    add("--rename", type=_renaming, metavar="OLD=NEW,...", help="other names for arrays or columns")
+    add("--rename", metavar="OLD=NEW,...", help="other names for arrays or columns")
     add("--split", choices=SPLITS, help="of nuScenes (default: val)")
     add("--allow-missing", action="store_true", help="score the samples that both the predictions and the truth have")
     add("--workers", type=int, default=1, metavar="N", help="processes that share the shards; 0 for one on each core")
@@ -71,13 +71,6 @@ def convention(metric: TrajectoryMetric) -> str:
     rules = metric.convention or f"ade and fde average the modes; {_BEST_MODE[metric.settings.get('select')]}"
     options = ", ".join(f"{name}={value!r}" for name, value in metric.settings.items() if name != "error_bars")
     return f"{type(metric).__name__}({options})\nConvention: {rules}"
-
-
-def _renaming(text: str) -> dict[str, str]:
-    pairs = [pair.partition("=") for pair in text.split(",")]
-    if not all(old and sign for old, sign, _ in pairs):
-        raise argparse.ArgumentTypeError(f"takes pairs such as pred=pred_xyz,target=gt_xyz, got {text!r}")
-    return {old.strip(): new.strip() for old, _, new in pairs}
 
 
 class _Counts(argparse.Action):

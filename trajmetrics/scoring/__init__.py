@@ -46,5 +46,7 @@ def score_files(
     from trajmetrics.scoring.request import Request
 
     outputs = {name: options.pop(name, None) for name in ("per_sample", "plot")}
+    if "timestep_horizons" in options:  # as the classes spell it
+        options["horizons"] = options.pop("timestep_horizons")
     paths = [predictions] if isinstance(predictions, (str, os.PathLike)) else predictions
     return without_nan(score(paths, Request(truth, benchmark, **options), **outputs).values)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ class Request:
     k: Any = None
     select: str | None = None
     subsets: Sequence[str] | None = None
-    rename: Mapping[str, str] | None = None
+    rename: Any = None  # a dict of saved names to new ones, once constructed
     split: str | None = None
     allow_missing: bool = False
     device: str | torch.device = "cpu"
@@ -34,8 +34,7 @@ class Request:
         self.truth = None if self.truth is None else Path(self.truth)
         self.workers = check_count("--workers", self.workers, 0)
         self.horizons = None if self.horizons is None else check_counts("horizons", self.horizons)
-        if not isinstance(self.rename or {}, Mapping):
-            raise ValueError(f"rename takes a dict of saved names to new ones, got {self.rename!r}.")
+        self.rename = _renaming(self.rename) if isinstance(self.rename, str) else self.rename
         try:
             torch.zeros(1, device=self.device)
         except (AssertionError, ImportError, RuntimeError) as error:  # torch asserts that it was built for CUDA
@@ -44,6 +43,13 @@ class Request:
     def given(self, *names: str) -> dict[str, Any]:
         """Those of the options that the user set."""
         return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+def _renaming(text: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(old and sign for old, sign, _ in pairs):
+        raise ValueError(f"--rename takes pairs such as pred=pred_xyz,target=gt_xyz, got {text!r}.")
+    return {old.strip(): new.strip() for old, _, new in pairs}
 
 
 def flag(option: str) -> str:

@@ -66,16 +66,20 @@ def sorted_paths(points: Points, time_name: str) -> Paths:
     return Paths(columns, starts, first_path, np.diff(first_path, append=len(starts)), steps)
 
 
-def sorted_rows(points: Points, keys: list[np.ndarray], values: list[np.ndarray]) -> np.ndarray:
-    """The rows in the order of their `keys`, of which the last is the time, and each only once."""
+def sorted_rows(points: Points, keys: list[np.ndarray], values: list[np.ndarray]) -> np.ndarray | slice:
+    """An index of the rows in the order of their `keys`, of which the last is the time, and each only once."""
     joined, span = np.zeros(len(keys[0]), np.int64), 1
     for key in keys:
         is_dense = key.dtype.kind != "f" and int(key.max()) - int(key.min()) < len(key)
-        ranks = key.astype(np.int64) - key.min() if is_dense else np.searchsorted(np.unique(key), key)
+        ranks = np.subtract(key, key.min(), dtype=np.int64) if is_dense else np.searchsorted(np.unique(key), key)
         if span * (size := int(ranks.max()) + 1) >= 2**63:
             joined, span = np.unique(joined, return_inverse=True)[1], len(key)
-        joined, span = joined * size + ranks, span * size
-    rows = np.arange(len(joined)) if (joined[1:] > joined[:-1]).all() else np.argsort(joined)
+        joined *= size
+        joined += ranks
+        span *= size
+    if (joined[1:] > joined[:-1]).all():
+        return slice(None)
+    rows = np.argsort(joined)
     is_new = _changes([joined[rows]])
     again = np.flatnonzero(~is_new)
     for column in values:

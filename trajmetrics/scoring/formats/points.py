@@ -70,7 +70,7 @@ class _Truth:
         rows = sorted_rows(recorded, [track, times], [x, y])
         self._times = np.unique(times)
         self._keys = track[rows] * len(self._times) + np.searchsorted(self._times, times[rows])
-        self._xy = np.stack([x[rows], y[rows]], -1).astype(float, copy=False)
+        self._x, self._y = x[rows], y[rows]
 
     def unpredicted(self) -> np.ndarray:
         return np.setdiff1d(self._true_track, self.track)
@@ -81,8 +81,15 @@ class _Truth:
         keys = self.track[samples, None] * len(self._times) + ranks
         low, high = np.searchsorted(self._keys, [keys.min(), keys.max()]).clip(max=len(self._keys) - 1)
         rows = low + np.searchsorted(self._keys[low:high], keys)  # a batch's tracks are usually near each other
-        xy = self._xy.take(rows, 0)
-        return xy, (self._times[ranks] == times) & (self._keys[rows] == keys) & ~np.isnan(xy[..., 0] + xy[..., 1])
+        x, y = self._x[rows].astype(float), self._y[rows]
+        return np.stack([x, y], -1), (self._times[ranks] == times) & (self._keys[rows] == keys) & ~np.isnan(x + y)
+
+    def goes_on(self, samples: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """Whether each sample's track has a point right after its time."""
+        track, count = self.track[samples], len(self._times)
+        rows = np.searchsorted(self._keys, track * count + np.searchsorted(self._times, times, "right"))
+        kept = rows.clip(max=len(self._keys) - 1)
+        return (rows == kept) & (self._keys[kept] // count == track) & ~np.isnan(self._x[kept])
 
 
 def _time_columns(predicted: Points, recorded: Points) -> tuple[str, str]:
@@ -124,10 +131,12 @@ def _read(
     is_predicted = np.arange(steps) < paths.steps[samples, None]
     with naming(ledger.path):
         _refuse(points, samples, times != times[:, :1], "has modes whose times differ")
-        if steps > 2 and not is_predicted.all():
+        if (is_short := ~is_predicted[:, -1]).any():
             gaps = np.diff(times[:, 0]).astype(float)
             is_uneven = gaps > 1.5 * np.where(is_predicted[:, 1:], gaps, np.inf).min(1, keepdims=True)
-            _refuse(points, samples, is_uneven & ~is_predicted[:, -1:], "lacks a point in the middle of its path")
+            _refuse(points, samples, is_uneven.any(1) & is_short, "lacks a point in the middle of its path")
+            stops_early = is_short & truth.goes_on(samples, times[:, 0, -1])
+            _refuse(points, samples, stops_early, f"has fewer points than the {steps} of others, but its truth goes on")
         gt, observed = truth.at(samples, times[:, 0])
         pred = np.empty((*times.shape, 2))
         pred[..., 0], pred[..., 1] = paths.take("x", samples, steps), paths.take("y", samples, steps)

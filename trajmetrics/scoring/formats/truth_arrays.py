@@ -12,7 +12,7 @@ import torch
 from trajmetrics.readers.errors import FileError, naming
 from trajmetrics.readers.folders import files_at
 from trajmetrics.scoring.formats.named_arrays import Named, Wanted, check_required, read_named
-from trajmetrics.scoring.repeats import identities_of, new_rows, row_names
+from trajmetrics.scoring.repeats import SCENE_ID, identities_of, new_rows, row_names
 from trajmetrics.scoring.request import Request
 from trajmetrics.scoring.sources import Ledger
 
@@ -64,6 +64,8 @@ def _read_truth(wanted: Wanted, request: Request) -> Named:
                 scenes = int(inputs["scene_index"].max()) + 1
         inputs = {name: torch.cat([part.inputs[name] for part in parts]) for name in parts[0].inputs}
         ids = {name: np.concatenate([part.ids[name] for part in parts]) for name in parts[0].ids}
+        if "scene_index" in inputs and not any(map(SCENE_ID.fullmatch, ids)):
+            ids["scene_id"] = inputs["scene_index"].numpy()  # so that a scene cut by the shards is noticed
         return Named(inputs, {name: values for name, values in ids.items() if len(values) == len(inputs[names[0]])})
 
 
