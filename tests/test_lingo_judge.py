@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+import torch._dynamo
 from torch.testing import assert_close
 from torch.utils.data import default_collate
 from torchmetrics import MetricCollection

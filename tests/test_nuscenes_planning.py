@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from tests import oracle_driving
-from tests.helpers import NAN, golden, scored
+from tests.helpers import NAN, floats, golden, scored
 from trajmetrics import MetricWarning
 from trajmetrics.functional import compute_nuscenes_planning
 from trajmetrics.leaderboards import NuScenesPlanning
@@ -211,3 +211,27 @@ def test_refusals(protocol, change, message):
 def test_there_is_no_default_protocol():
     with pytest.raises(TypeError, match="protocol"):
         NuScenesPlanning()
+
+
+@each_protocol
+def test_an_additive_mask_and_float32_far_from_the_origin_are_refused(protocol):
+    additive, far = torch.tensor([[0, 0, 0, 0, 0, -math.inf]]), AHEAD.double() + 4e6
+    for inputs, message in (((AHEAD, AHEAD, additive), "additive"), ((far, far.float()), "from the origin")):
+        with pytest.warns(MetricWarning, match=message):
+            assert all(map(math.isnan, scored(NuScenesPlanning(protocol), *inputs).values()))
+    assert scored(NuScenesPlanning(protocol), far + 1, far)["l2"] == pytest.approx(2**0.5)
+
+
+def test_an_additive_mask_of_boxes_is_refused():
+    inputs = random_inputs("sparsedrive")
+    inputs["boxes_valid"] = inputs["boxes_valid"].float().log()
+    with pytest.warns(MetricWarning, match="additive"):
+        assert math.isnan(scored(NuScenesPlanning("sparsedrive"), **inputs)["collision_rate"])
+
+
+@each_protocol
+def test_samples_one_at_a_time_give_the_same_bits(protocol):
+    inputs, metric = random_inputs(protocol, 30), NuScenesPlanning(protocol)
+    for row in range(30):
+        metric.update(**{name: t[row : row + 1] for name, t in inputs.items()})
+    assert floats(metric.compute()) == scored(NuScenesPlanning(protocol), **inputs)

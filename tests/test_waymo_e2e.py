@@ -151,3 +151,20 @@ def test_refusals(name, change, message):
     inputs = rated_frames(5, 0)
     with pytest.raises(ValueError, match=message):
         WaymoE2E().update(**inputs | {name: change(inputs[name])})
+
+
+def test_float32_far_from_the_origin_is_refused():
+    far = STRAIGHT + 4e6
+    assert scored(WaymoE2E(), far, far[None], [8], 12)["rfs"] == 8
+    with pytest.warns(MetricWarning, match="from the origin"):
+        assert math.isnan(scored(WaymoE2E(), far, far[None].float(), [8], 12)["rfs"])
+
+
+def test_the_cluster_mean_weighs_the_clusters_that_have_a_frame_alike():
+    inputs = STRAIGHT.repeat(3, 1, 1), STRAIGHT.expand(3, 1, 20, 2), [[2], [4], [9]], [12] * 3
+    metric = WaymoE2E(subsets=("a", "b", "c"), cluster_mean=True, flat_keys=True, scalar="rfs_cluster_mean")
+    assert metric(*inputs, subset=["a", "a", "b"]) == metric.compute() == 6
+    inputs[0][2] = NAN
+    assert metric(*inputs, subset=["a", "a", "b"]).isnan()
+    with pytest.raises(ValueError, match="needs subsets="):
+        WaymoE2E(cluster_mean=True)

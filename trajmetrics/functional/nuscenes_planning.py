@@ -12,6 +12,7 @@ from torch import Tensor
 from trajmetrics._core.forecast.distances import distances
 from trajmetrics._core.inputs.arrays import check_positions, check_shape, check_truth
 from trajmetrics._core.inputs.options import check_choice
+from trajmetrics._core.inputs.values import far_from_origin, not_a_mask
 from trajmetrics._core.pieces import in_pieces
 from trajmetrics._core.tally.keys import key_name
 from trajmetrics._core.tally.scores import Scores
@@ -104,32 +105,39 @@ def planning_scores(
     rules = PROTOCOLS[protocol]
     pred, gt = _check_paths(pred_xyz, gt_xyz)
     obstacles = _check_obstacles(protocol, occupancy, boxes, boxes_valid, gt)
-    observed = exists = None
-    if valid_mask is not None:
-        observed = check_shape(valid_mask, "valid_mask", gt.shape[:-1], "[*batch, 6], like gt_xyz without D", gt).bool()
+    mask = valid_mask
+    if mask is not None:
+        mask = check_shape(mask, "valid_mask", gt.shape[:-1], "[*batch, 6], like gt_xyz without D", gt)
+    batch = gt.shape[:-2]
+    rows = [t if t is None else t.reshape(batch.numel(), *t.shape[len(batch) :]) for t in (pred, gt, mask, *obstacles)]
+    return _scores(rules, *rows).shaped(batch)  # type: ignore[arg-type]
+
+
+def _scores(rules: Protocol, pred: Tensor, gt: Tensor, mask: Tensor | None, *obstacles: Tensor | None) -> Scores:
+    """For one axis of samples."""
+    observed, exists = None if mask is None else mask.bool(), None
+    if observed is not None:
         gt = gt.where(observed.unsqueeze(-1), 0)  # UniAD tests the origin in place of a missing step
         exists = None if rules.keeps_incomplete else observed.all(-1, keepdim=True)
+    refusals = far_from_origin(gt, exists) | not_a_mask(mask)
+    dtype = torch.promote_types(pred.dtype, gt.dtype)
+    pred, gt = pred.to(dtype), gt.to(dtype)
     l2 = _by_horizon(distances(pred, gt, 2, observed), rules.l2)
     if not obstacles:
-        return Scores(L2_KEYS, l2, exists)
+        return Scores(L2_KEYS, l2, exists).refusing(refusals)
 
     paths = torch.stack([pred.detach(), gt.detach()], -2)
-    hits = _hits(rules, paths, obstacles)
-    planned, logged = hits.unbind(-1)
-    collisions = _by_horizon(planned * (1 - logged), rules.collision)
-    bad_obstacle = (hits.flatten(-2).sum(-1).isnan() & paths.flatten(-3).sum(-1).isfinite()).unsqueeze(-1)
-    faults = {BAD_OBSTACLE: bad_obstacle if exists is None else bad_obstacle & exists}
-    return Scores(L2_KEYS + COLLISION_KEYS, torch.cat([l2, collisions], -1), exists, faults)
-
-
-def _hits(rules: Protocol, paths: Tensor, obstacles: list[Tensor | None]) -> Tensor:
-    """`[*batch, 6, 2]`: whether the planned and the logged footprint meet an obstacle."""
-    batch = paths.shape[:-3]
-    rows = [t if t is None else t.detach().reshape(batch.numel(), *t.shape[len(batch) :]) for t in (paths, *obstacles)]
     assert obstacles[0] is not None
     tests = {COARSE_GRID: 32, FINE_GRID: 738, None: 4 * obstacles[0].shape[-2]}[rules.grid]  # for each waypoint
-    (hits,) = in_pieces(lambda *piece: [rules.hits(*piece)], rows, 1, paths.numel() * tests)
-    return hits.reshape(paths.shape[:-1])
+    with torch.no_grad():
+        (hits,) = in_pieces(lambda *piece: [rules.hits(*piece)], [paths, *obstacles], 1, paths.numel() * tests)
+    planned, logged = hits.unbind(-1)
+    values = torch.cat([l2, _by_horizon(planned * (1 - logged), rules.collision)], -1)
+    bad = (hits.flatten(1).sum(1).isnan() & paths.flatten(1).sum(1).isfinite()).unsqueeze(-1)
+    scores = Scores(L2_KEYS + COLLISION_KEYS, values, exists, {BAD_OBSTACLE: bad if exists is None else bad & exists})
+    for fault, marks in not_a_mask(obstacles[1] if rules.grid is None else None).items():
+        refusals[fault] = refusals.get(fault, marks) | marks
+    return scores.refusing(refusals)
 
 
 def _by_horizon(steps: Tensor, rule: OverTime) -> Tensor:
@@ -148,7 +156,7 @@ def _by_horizon(steps: Tensor, rule: OverTime) -> Tensor:
 
 
 def _check_paths(pred_xyz: Array, gt_xyz: Array) -> tuple[Tensor, Tensor]:
-    """x and y of both, in one dtype."""
+    """x and y of both."""
     pred = check_positions(pred_xyz, "pred_xyz")
     gt = check_truth(gt_xyz, "gt_xyz", pred)
     shapes = f"got pred_xyz {tuple(pred.shape)} and gt_xyz {tuple(gt.shape)}"
@@ -164,9 +172,7 @@ def _check_paths(pred_xyz: Array, gt_xyz: Array) -> tuple[Tensor, Tensor]:
             "pred_xyz and gt_xyz must both be [*batch, 6, D]: x and y of one path at 0.5, 1.0 ... 3.0 s, with the "
             f"same batch axes; {shapes}.{hint}"
         )
-    pred = widen(as_tensor(pred, "pred_xyz", gt))
-    dtype = torch.promote_types(pred.dtype, gt.dtype)
-    return pred[..., :2].to(dtype), gt[..., :2].to(dtype)
+    return widen(as_tensor(pred, "pred_xyz", gt)[..., :2]), gt[..., :2]
 
 
 def _check_obstacles(

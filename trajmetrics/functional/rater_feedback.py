@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from trajmetrics._core.inputs.arrays import check_indices, check_positions, check_shape, check_truth
+from trajmetrics._core.inputs.values import far_from_origin
 from trajmetrics._core.pieces import in_pieces
 from trajmetrics._core.tensors import Array, as_tensor, constants, step_indices, widen
 
@@ -28,7 +29,7 @@ class Feedback(NamedTuple):
     rfs: Tensor  # [*batch, *modes]
     in_trust_region: Tensor  # the same, as 0 or 1
     rated: Tensor  # [*batch]
-    bad_rating: Tensor  # [*batch]
+    faults: dict[str, Tensor]  # the frames whose scores are NaN for bad input
 
 
 def compute_rater_feedback(
@@ -61,7 +62,7 @@ def compute_rater_feedback(
         >>> compute_rater_feedback(candidates, rated[None], [10.0], 12.0)
         {'rfs': tensor([10.0000,  4.3713,  4.0000]), 'in_trust_region': tensor([1., 0., 0.])}
     """
-    return dict(zip(KEYS, rater_feedback(pred_xyz, rater_xyz, rater_score, initial_speed, rater_len)))
+    return dict(zip(KEYS, rater_feedback(pred_xyz, rater_xyz, rater_score, initial_speed, rater_len)[:2]))
 
 
 def rater_feedback(
@@ -87,8 +88,12 @@ def rater_feedback(
         lengths.reshape(frames, count).clamp_max(STEPS),
         speed.to(dtype).reshape(frames),
     ]
-    rfs, trusted, rated, bad = in_pieces(_score, rows, 1, frames * count * 4 * max(modes.numel(), STEPS // 2))
-    return Feedback(rfs.reshape(batch + modes), trusted.reshape(batch + modes), rated.view(batch), bad.view(batch))
+    rfs, trusted, used, bad = in_pieces(_score, rows, 1, frames * count * 4 * max(modes.numel(), STEPS // 2))
+    faults = far_from_origin(paths[..., 0, :2].reshape(frames, count, 2), used)
+    for far in faults.values():
+        rfs, trusted = (values.masked_fill(far.unsqueeze(-1), torch.nan) for values in (rfs, trusted))
+    faults[BAD_RATING] = bad
+    return Feedback(rfs.reshape(batch + modes), trusted.reshape(batch + modes), used.any(1).view(batch), faults)
 
 
 def _check_shapes(pred: torch.Size, paths: torch.Size) -> tuple[torch.Size, torch.Size]:
@@ -133,7 +138,7 @@ def _score(points: Tensor, paths: Tensor, ratings: Tensor, lengths: Tensor, spee
     trusted = (z.detach().amax(2).le_(1) * used.unsqueeze(-1)).amax(1)
     rfs = torch.maximum((early + late) / 2, FLOOR * (1 - trusted))
     poison = (x + y).detach().sum((1, 2)).mul_(0).masked_fill_((bad | ~rated).unsqueeze(-1), torch.nan)
-    return rfs + poison, trusted + poison, rated, bad
+    return rfs + poison, trusted + poison, used, bad
 
 
 def _anchors(paths: Tensor, lengths: Tensor) -> Tensor:
@@ -147,7 +152,8 @@ def _anchors(paths: Tensor, lengths: Tensor) -> Tensor:
     moves = points[..., 1:] - points[..., :-1]
     sizes = torch.maximum(*moves.abs())
     ends = lengths.clamp(0, paths.shape[2]).unsqueeze(-1).minimum(constants(SCORED_STEPS, lengths) + 1)
-    last_move = (sizes.nan_to_num(1).sign_() * step_indices(sizes)).cummax(-1).values.gather(-1, ends).long()
+    moved = (sizes.nan_to_num(1).sign_() * step_indices(sizes)).unsqueeze(-2)  # each move's number, or 0
+    last_move = (moved * (step_indices(sizes) <= ends.unsqueeze(-1))).amax(-1).long()
     along = moves.gather(-1, last_move.expand(2, -1, -1, -1)) / sizes.gather(-1, last_move)  # no square underflows
     direction = along / torch.add(*along.square()).sqrt()
     return torch.stack([*points.gather(-1, (ends + 1).expand(2, -1, -1, -1)), *direction], -1)

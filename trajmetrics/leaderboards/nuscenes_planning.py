@@ -37,6 +37,7 @@ class NuScenesPlanning(TrajectoryMetric):
     """
 
     faults = (BAD_OBSTACLE,)
+    stages = True
 
     def __init__(self, protocol: str, **kwargs: Any) -> None:
         super().__init__(L2_KEYS + COLLISION_KEYS, {"protocol": check_protocol(protocol)}, **kwargs)

@@ -41,6 +41,7 @@ class WaymoE2E(TrajectoryMetric):
     convention = "the best of three rated paths at 3 s and at 5 s; at least 4 outside their trust regions"
     higher_is_better = True
     faults = (BAD_RATING, BAD_WEIGHTS)
+    stages = True
 
     def __init__(self, *, cluster_mean: bool = False, **kwargs: Any) -> None:
         self.cluster_mean = bool(cluster_mean)
@@ -58,7 +59,7 @@ class WaymoE2E(TrajectoryMetric):
         rater_len: Array | None = None,
         probs: Array | None = None,
     ) -> Scores:
-        rfs, trusted, rated, bad_rating = rater_feedback(pred_xyz, rater_xyz, rater_score, initial_speed, rater_len)
+        rfs, trusted, rated, faults = rater_feedback(pred_xyz, rater_xyz, rater_score, initial_speed, rater_len)
         modes = rfs.shape[rated.ndim :]
         if len(modes) > 1 or (modes.numel() > 1 and probs is None):
             raise ValueError(
@@ -66,16 +67,14 @@ class WaymoE2E(TrajectoryMetric):
                 f"{tuple(modes)} after the batch axes {tuple(rated.shape)} of rater_xyz [*batch, R, L, D]. "
                 "functional.compute_rater_feedback scores each mode alone."
             )
-        values, faults = torch.stack([rfs, trusted], rated.ndim).reshape(*rated.shape, 2, modes.numel()), {}
+        values = torch.stack([rfs, trusted], rated.ndim).reshape(*rated.shape, 2, modes.numel())
         weights = check_scores(probs, None, rfs.shape, rfs)
         if weights is not None:
             weights = weights.reshape(*rated.shape, 1, modes.numel())
             outside = ~((weights * (1 - weights)).amin(-1, keepdim=True) >= 0)
-            values, faults = (
-                (values * weights).masked_fill(outside, torch.nan),
-                {BAD_WEIGHTS: outside[..., 0, 0] & rated},
-            )
-        return Scores(KEYS, values.sum(-1), rated.unsqueeze(-1), {BAD_RATING: bad_rating, **faults})
+            values = (values * weights).masked_fill(outside, torch.nan)
+            faults[BAD_WEIGHTS] = outside[..., 0, 0] & rated
+        return Scores(KEYS, values.sum(-1), rated.unsqueeze(-1), faults)
 
     def derived_keys(self) -> list[str]:
         return [CLUSTER_MEAN] * self.cluster_mean
