@@ -1,59 +1,29 @@
-"""A module whose errors are its data, for real Trainers. As a script, one rank of the two-process tests."""
+"""The cases that need several ranks. As a script, one rank, which runs them all and writes down what happened."""
 
 import importlib
 import json
 import sys
+import types
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch
-from torch.utils.data import BatchSampler, DataLoader, SubsetRandomSampler
+import torch.distributed as dist
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset, SubsetRandomSampler
+from torchmetrics import MeanMetric, MetricCollection
 
-from tests.helpers import on_x_axis
-from trajmetrics import ADE
+from tests.helpers import floats
+from tests.lightning_parts import PACKAGES, ade, flush, inputs, loader, module, trainer, update_all
+from trajmetrics import ADE, FDE
 from trajmetrics.distributed import EvalSampler
-from trajmetrics.lightning import LogMetrics
+from trajmetrics.lightning import KeepRepeats, LogMetrics
 
-PACKAGES = ["lightning.pytorch", "pytorch_lightning"]
-
-
-def module(pl, **metrics):
-    class Module(pl.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.weight = torch.nn.Parameter(torch.ones(()))
-            self.held = torch.nn.ModuleDict(metrics or {"ade": ADE(timestep_horizons=1, error_bars=True)})
-
-        def training_step(self, batch, batch_idx, dataloader_idx=0):
-            self.update_all({**batch, "pred_xyz": batch["pred_xyz"] * self.weight})
-            return 0 * self.weight
-
-        def update_all(self, inputs):
-            for metric in self.held.values():
-                metric.update(**inputs)
-
-        validation_step = test_step = training_step
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), lr=0.1)
-
-    return Module()
-
-
-def trainer(pl, callbacks=(), keep_repeats=False, **options):
-    quiet = {
-        "logger": False,
-        "enable_checkpointing": False,
-        "enable_progress_bar": False,
-        "enable_model_summary": False,
-    }
-    options = {**quiet, "accelerator": "cpu", "max_epochs": 1, **options}
-    return pl.Trainer(callbacks=[*callbacks, LogMetrics(keep_repeats)], **options)
-
-
-def inputs(errors):
-    pred = on_x_axis(errors).unsqueeze(-2)
-    return {"pred_xyz": pred, "gt_xyz": torch.zeros_like(pred)}
+AGENTS = [float((i + 3) ** 2) for i in range(11)]
+SCENES = [[float(3 * i + j) for j in range(1 + (i + 1) % 3)] for i in range(11)]
+TWICE = [0, 0, 1, 2, 2, 2, 5]
+MADE_EARLY = EvalSampler(AGENTS)  # before there is a process group
+OWN = {"use_distributed_sampler": False}
 
 
 def padded(scenes):
@@ -66,66 +36,302 @@ def flat(scenes):
 
 
 def ragged(scenes):
-    return flat(scenes) | {"scene_index": torch.tensor([i for i, scene in enumerate(scenes) for _ in scene])}
+    index = torch.tensor([i for i, scene in enumerate(scenes) for _ in scene], dtype=torch.long)
+    return flat(scenes) | {"scene_index": index}
 
 
-def loader(items, collate=inputs, batch_size=4, **options):
-    return DataLoader(items, batch_size, collate_fn=collate, **options)
+def batched(batches, items=AGENTS):
+    return DataLoader(items, batch_sampler=batches, collate_fn=inputs)
+
+
+def whole_batches(batches):
+    """A loader that hands its dataset a list of indices at once."""
+    return loader(np.array(AGENTS), batch_size=None, sampler=batches)
+
+
+def apart():
+    return torch.Generator().manual_seed(dist.get_rank())
 
 
 class Backwards(BatchSampler):
     def __iter__(self):
-        return reversed(list(super().__iter__()))
+        return (batch[::-1] for batch in reversed(list(super().__iter__())))
 
 
-AGENTS = [float(i * i) for i in range(11)]
-SCENES = [[float(3 * i + j) for j in range(1 + (i + 1) % 3)] for i in range(11)]
-EXACT = {
-    "agents": lambda: loader(AGENTS),
-    "shuffled": lambda: loader(AGENTS, shuffle=True),
-    "repeat alone in its batch": lambda: loader(AGENTS, batch_size=5),
-    "own sampler": lambda: loader(AGENTS, sampler=SubsetRandomSampler(range(11), torch.Generator().manual_seed(1))),
-    "EvalSampler": lambda: loader(AGENTS, batch_size=3, sampler=EvalSampler(AGENTS)),
-    "fewer items than ranks": lambda: loader(AGENTS[3:4]),
-    "padded": lambda: loader(SCENES, padded),
-    "ragged": lambda: loader(SCENES, ragged),
-    "one scene a batch": lambda: loader(SCENES, flat, 1),
-    "scenes of several items": lambda: loader(AGENTS, lambda b: inputs(b) | {"scene_index": torch.arange(len(b)) // 2}),
-    "no repeats": lambda: loader(SCENES[:10], flat),
+class Buckets:
+    """Batches of unequal sizes, from a sampler under another name."""
+
+    def __init__(self, source):
+        self.source = source
+
+    def __iter__(self):
+        indices, cut = sorted(self.source), 1 + 3 * dist.get_rank()
+        return iter([indices[:cut], indices[cut:]])
+
+    def __len__(self):
+        return 2
+
+
+class Blocks(DistributedSampler):
+    """A run of neighbours for each rank, as for a model that keeps state from frame to frame."""
+
+    def __iter__(self):
+        indices = (list(range(len(self.dataset))) * 2)[: self.total_size]
+        return iter(indices[self.rank * self.num_samples :][: self.num_samples])
+
+
+class Stream(IterableDataset):
+    def __init__(self, sampler):
+        self.sampler = sampler
+
+    def __iter__(self):
+        return (AGENTS[index] for index in self.sampler)
+
+
+class Preloaded(DataLoader):
+    def __iter__(self):
+        return iter([inputs([0.0])] * len(self))
+
+
+def by_rank():
+    return [index % 11 for index in range(dist.get_rank(), 12, 2)]
+
+
+# The errors that one process would score, the loader, and options for the Trainer.
+LOADERS = {
+    "agents": (AGENTS, lambda: loader(AGENTS), {}),
+    "shuffled": (AGENTS, lambda: loader(AGENTS, shuffle=True, generator=apart()), {}),
+    "repeat alone in its batch": (AGENTS, lambda: loader(AGENTS, batch_size=5), {}),
+    "fewer items than ranks": (AGENTS[:1], lambda: loader(AGENTS[:1]), {}),
+    "no repeats": (SCENES[:10], lambda: loader(SCENES[:10], flat), {}),
+    "padded": (SCENES, lambda: loader(SCENES, padded), {}),
+    "ragged": (SCENES, lambda: loader(SCENES, ragged), {}),
+    "no scene_index": (SCENES, lambda: loader(SCENES, flat), {}),
+    "rows equal items by chance": ([9, 9, 0], lambda: loader([[9.0, 9.0], [], [0.0]], ragged, 2), {}),
+    "sorting collate": (AGENTS[:7], lambda: loader(AGENTS[:7], lambda batch: inputs(sorted(batch))), {}),
+    "EvalSampler": (AGENTS, lambda: loader(AGENTS, batch_size=5, sampler=EvalSampler(AGENTS)), {}),
+    "EvalSampler, made early": (AGENTS, lambda: loader(AGENTS, batch_size=5, sampler=MADE_EARLY), {}),
+    "own DistributedSampler": (AGENTS, lambda: loader(AGENTS, sampler=DistributedSampler(AGENTS)), {}),
+    "its subclass": (AGENTS, lambda: loader(AGENTS, sampler=Blocks(AGENTS)), {}),
+    "own list of indices": (AGENTS, lambda: loader(AGENTS, sampler=by_rank()), OWN),
+    "seeded apart": (AGENTS, lambda: loader(AGENTS, sampler=SubsetRandomSampler(range(11), apart())), {}),
+    "seeded apart, even": (AGENTS[:8], lambda: loader(AGENTS, sampler=SubsetRandomSampler(range(8), apart())), {}),
+    "tensor indices": (AGENTS, lambda: loader(AGENTS, sampler=SubsetRandomSampler(torch.arange(11))), {}),
+    "drawn twice on purpose": ([AGENTS[i] for i in TWICE], lambda: loader(AGENTS, sampler=TWICE), {}),
+    "own batch sampler": (AGENTS, lambda: batched(Backwards(range(11), 4, False)), {}),
+    "around a DistributedSampler": (AGENTS, lambda: batched(Backwards(DistributedSampler(AGENTS), 4, False)), OWN),
+    "uneven buckets": (AGENTS, lambda: batched(Buckets(DistributedSampler(AGENTS))), OWN),
+    "batch_size=None": (AGENTS, lambda: whole_batches(BatchSampler(range(11), 4, False)), {}),
+    "the same, sharded": (AGENTS, lambda: whole_batches(BatchSampler(DistributedSampler(AGENTS), 4, False)), OWN),
+    "items are batches": (SCENES, lambda: loader(SCENES, batch_size=None), {}),
+    "a dataset for each rank": (AGENTS[:10], lambda: loader(AGENTS[dist.get_rank() : 10 : 2], sampler=range(5)), OWN),
+    "a stream": (AGENTS, lambda: loader(Stream(EvalSampler(AGENTS)), batch_size=6), {}),
+    "limit short of the repeat": (AGENTS[:8], lambda: loader(AGENTS), {"limit_val_batches": 1}),
+    "limit at the repeat": (AGENTS, lambda: loader(AGENTS), {"limit_val_batches": 2}),
+    "drop_last": (AGENTS[:8], lambda: loader(AGENTS, drop_last=True), {}),
 }
-UNKNOWABLE = {
-    "no scene_index": lambda: loader(SCENES, flat),
-    "own batch sampler": lambda: DataLoader(AGENTS, batch_sampler=Backwards(range(11), 4, False), collate_fn=inputs),
+# What the error must say, the loader, and options for the Trainer.
+REFUSED = {
+    "sharded twice": (
+        "use_distributed_sampler=False",
+        lambda: whole_batches(BatchSampler(DistributedSampler(AGENTS), 4, False)),
+        {},
+    ),
+    "a seed for each rank": (
+        "the same seed",
+        lambda: loader(AGENTS, sampler=DistributedSampler(AGENTS, seed=dist.get_rank())),
+        {},
+    ),
+    "a stream that pads": ("repeats samples inside", lambda: loader(Stream(DistributedSampler(AGENTS))), {}),
+    "a loader that ignores its sampler": ("Preloaded", lambda: Preloaded(AGENTS, 4), {}),
 }
 
 
-def run_rank(package, folder):
-    pl, results = importlib.import_module(package), {}
-    torch.distributed.init_process_group("gloo")
-    two = {"devices": 2, "strategy": "ddp"}
+def two(pl, callbacks=None, **options):
+    return trainer(pl, callbacks, devices=2, strategy="ddp", **options)
+
+
+def validate(pl, model, loaders=None, callbacks=None, **options):
+    """What is logged, or the refusal."""
+    try:
+        loaders = loader(AGENTS) if loaders is None else loaders
+        return two(pl, callbacks, **options).validate(model, loaders, verbose=False)[0]
+    except ValueError as error:
+        return str(error)
+
+
+def one_update_for_each_scene(pl):
+    def step(model, scenes):
+        for scene in scenes:
+            update_all(model, inputs(scene))
+
+    return validate(pl, module(pl, step), loader([[error, error] for error in AGENTS], list, 2))
+
+
+def collectives_in_each_step(pl):
+    def step(model, batch):
+        update_all(model, batch)
+        model.log("rows", float(len(model.all_gather(batch["pred_xyz"]))), on_step=True, sync_dist=True, batch_size=1)
+
+    return validate(pl, module(pl, step))
+
+
+def no_callback(pl):
+    return validate(pl, module(pl, epoch_end=flush), callbacks=[])
+
+
+def flush_beside_the_callback(pl):
+    return validate(pl, module(pl, epoch_end=flush))
+
+
+def called(pl):
+    return validate(pl, module(pl, lambda model, batch: model.held["ade"](**batch)))
+
+
+def batch_end_hook(pl):
+    model = module(pl, lambda *_: None)
+    model.on_validation_batch_end = lambda outputs, batch, index: update_all(model, batch)
+    return validate(pl, model)
+
+
+def plain_dict(pl):
+    model = module(pl)
+    del model.held
+    model.held = {"ade": ade()}
+    return validate(pl, model)
+
+
+def held_by_a_callback(pl):
+    class Scorer(pl.Callback):
+        def __init__(self):
+            self.helper = types.SimpleNamespace(metrics=[ade()])
+
+        def on_validation_batch_start(self, trainer, model, batch, index):
+            self.helper.metrics[0].update(**batch)
+
+    scorer = Scorer()
+    validate(pl, module(pl, lambda *_: None, other=MeanMetric()), callbacks=[scorer])
+    return {f"val/{key}": value for key, value in floats(scorer.helper.metrics[0].compute()).items()}
+
+
+def made_at_the_epochs_start(pl):
+    model = module(pl, other=torch.nn.Identity())
+    model.on_validation_epoch_start = lambda: setattr(model, "held", torch.nn.ModuleDict({"ade": ade()}))
+    return validate(pl, model)
+
+
+def late_without_repeats(pl):
+    return validate(pl, late_module(pl), loader(AGENTS, sampler=EvalSampler(AGENTS)))
+
+
+def twins(pl):
+    pair = MetricCollection([MetricCollection([ade()], prefix=prefix) for prefix in ("twin_", "val/")])
+    return validate(pl, module(pl, pair=pair))
+
+
+def late_module(pl, update=update_all):
+    batches = []
+    return module(pl, lambda _, batch: batches.append(batch), lambda model: [update(model, b) for b in batches])
+
+
+# Each logs the ADE of AGENTS.
+HABITS = [
+    one_update_for_each_scene,
+    collectives_in_each_step,
+    no_callback,
+    flush_beside_the_callback,
+    called,
+    batch_end_hook,
+    plain_dict,
+    held_by_a_callback,
+    made_at_the_epochs_start,
+    late_without_repeats,
+    twins,
+]
+
+
+def whole_run(pl, folder):
+    """Fit, resume, validate and test, with one loader object for everything and a second that has workers."""
+    same = loader(AGENTS, sampler=DistributedSampler(AGENTS))
+    loaders = [same, loader(AGENTS[:5], num_workers=1, persistent_workers=True)]
+    model, trained = module(pl), []
+    model.on_train_batch_start = lambda batch, index: trained.append(len(batch["pred_xyz"]))
+    runner = two(pl, max_epochs=2, val_check_interval=1)
+    runner.fit(model, same, loaders)
+    results = {"fit": floats(runner.callback_metrics), "trained": trained.copy()}
+    runner.save_checkpoint(Path(folder, "last.ckpt"))
+    runner = two(pl, max_epochs=3)
+    runner.fit(model, same, loaders, ckpt_path=Path(folder, "last.ckpt"))
+    results["resumed"] = floats(runner.callback_metrics)
+    results["validate"] = runner.validate(model, loaders, verbose=False)[0]
+    results["test"] = runner.test(model, loaders, verbose=False)[0]
+    results["left behind"] = [len(same), len(model.held["ade"](**inputs([1.0])))]
+    return results
+
+
+def logged_by_hand(pl):
+    def step(model, batch):
+        if not model.training:
+            model.held["ade"](**batch)
+            model.log("val_ADE", model.held["ade"], on_step=True, on_epoch=True)
+            model.held["both"].update(**batch)
+            model.log_dict(model.held["both"])
+
+    both = MetricCollection({"mean": ADE(scalar=True), "last": FDE(scalar=True)}, prefix="val_")
+    runner = two(pl, [], max_epochs=2)
+    runner.fit(module(pl, step, ade=ADE(scalar=True), both=both), loader(AGENTS), loader(AGENTS))
+    return floats(runner.callback_metrics)
+
+
+def batch_sizes(pl, callbacks, **metrics):
+    sizes = []
+    validate(pl, module(pl, lambda _, batch: sizes.append(len(batch["pred_xyz"])), **metrics), callbacks=callbacks)
+    return sizes
+
+
+def refusals(pl):
+    results, steps = {}, []
+    for name, (_, make, options) in REFUSED.items():
+        results[name] = validate(pl, module(pl, lambda *_: steps.append(1)), make(), [], **options)
+    model = module(pl)
+    model.validation_step = lambda dataloader_iter: steps.append(1)
+    results["dataloader_iter"] = validate(pl, model)
+    combined = pl.utilities.CombinedLoader([loader(AGENTS), loader(AGENTS)], "max_size")
+    results["combined"] = validate(pl, module(pl, lambda *_: steps.append(1)), combined)
+    try:
+        runner = two(pl, num_sanity_val_steps=0)
+        runner.fit(module(pl, lambda *_: steps.append(1)), loader(AGENTS), REFUSED["a stream that pads"][1]())
+    except ValueError as error:
+        results["before training"] = str(error)
+    results["late"] = validate(pl, late_module(pl))
+    results["late, called"] = validate(pl, late_module(pl, lambda model, batch: model.held["ade"](**batch)))
+    lazy = module(pl, lambda model, _: model.held.update({"ade": ade()}), other=MeanMetric())
+    results["made in a batch"] = validate(pl, lazy, callbacks=[])
+    return {"errors": results, "steps": len(steps)}
+
+
+def run_package(pl, folder):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for name, make in EXACT.items():
-            model, runner = module(pl), trainer(pl, max_epochs=2, **two)
-            runner.fit(model, make(), make())
-            results[name] = {"fit": {key: value.item() for key, value in runner.callback_metrics.items()}}
-            results[name]["validate"] = runner.validate(model, make(), verbose=False)[0]
-            results[name]["test"] = runner.test(model, make(), verbose=False)[0]
+        results = {name: validate(pl, module(pl), make(), **options) for name, (_, make, options) in LOADERS.items()}
+        results |= {habit.__name__: habit(pl) for habit in HABITS}
+        results["whole run"] = whole_run(pl, folder)
+        results["by hand"] = logged_by_hand(pl)
     results["warnings"] = [str(warning.message) for warning in caught]
-    for name, make in UNKNOWABLE.items():
-        try:
-            trainer(pl, limit_val_batches=1, **two).validate(module(pl), make(), verbose=False)
-        except ValueError as error:
-            results[name] = str(error)
-    late = module(pl)
-    late.validation_step = lambda batch, batch_idx: None
-    late.on_validation_batch_end = lambda outputs, batch, index: late.update_all(batch)
-    results["late"] = trainer(pl, **two).validate(late, loader(AGENTS), verbose=False)[0]
-    results["kept"] = trainer(pl, keep_repeats=True, **two).validate(module(pl), loader(AGENTS), verbose=False)[0]
-    Path(folder, f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    results["refusals"] = refusals(pl)
+    results["kept"] = [
+        validate(pl, module(pl), callbacks=[LogMetrics(keep_repeats=True)]),
+        validate(pl, module(pl, epoch_end=flush), callbacks=[KeepRepeats()]),
+        validate(pl, module(pl), REFUSED["a stream that pads"][1](), [KeepRepeats(), LogMetrics()]),
+    ]
+    results["unsharded"] = validate(pl, module(pl), [loader(AGENTS), loader(AGENTS[:3])], **OWN)
+    results["sizes"] = {"ours": batch_sizes(pl, []), "others": batch_sizes(pl, [], other=MeanMetric())}
+    return results
 
 
 if __name__ == "__main__":
-    run_rank(*sys.argv[1:])
+    dist.init_process_group("gloo")
+    everything = {package: run_package(importlib.import_module(package), sys.argv[1]) for package in PACKAGES}
+    Path(sys.argv[1], f"{dist.get_rank()}.json").write_text(json.dumps(everything))
+    dist.barrier()
+    dist.destroy_process_group()

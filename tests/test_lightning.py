@@ -1,15 +1,20 @@
+"""LogMetrics in one process."""
+
 import csv
 import importlib
-import json
+import re
+import types
 
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from torchmetrics import MetricCollection, SumMetric
+from torchmetrics import MetricCollection, MetricTracker, SumMetric
+from torchmetrics.wrappers import Running
 
-from tests.helpers import floats, python, torchrun
-from tests.lightning_runs import AGENTS, EXACT, PACKAGES, UNKNOWABLE, loader, module, trainer
+from tests.helpers import floats, python
+from tests.lightning_parts import PACKAGES, ade, flush, inputs, loader, module, trainer, update_all
 from trajmetrics import ADE, FDE
+from trajmetrics.lightning import LogMetrics
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(many workers|logging interval|LeafSpec|GPU available)")
 
@@ -17,36 +22,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(many workers|logging interval
 @pytest.fixture(scope="module", params=PACKAGES)
 def pl(request):
     return importlib.import_module(request.param)
-
-
-@pytest.fixture(scope="module")
-def two_ranks(pl, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lightning")
-    torchrun(2, "-m", "tests.lightning_runs", pl.__name__, folder)
-    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
-
-
-@pytest.mark.parametrize("case", EXACT)
-def test_two_ranks_log_the_value_of_the_dataset(two_ranks, case):
-    errors = torch.cat([torch.tensor(item).flatten() for item in EXACT[case]().dataset])
-    for results in two_ranks:
-        for call, stage in [("fit", "train"), ("fit", "val"), ("validate", "val"), ("test", "test")]:
-            assert results[case][call][f"{stage}/ade_n"] == len(errors)
-            assert results[case][call][f"{stage}/ade"] == errors.double().mean().float().item()
-
-
-def test_it_says_at_the_first_batch_when_it_cannot_find_the_repeats(two_ranks):
-    for results in two_ranks:
-        assert all("cannot tell which rows" in results[case] for case in UNKNOWABLE)
-        assert results["kept"]["val/ade_n"] == len(AGENTS) + 1
-
-
-def test_an_update_in_the_batch_end_hook_is_filtered_too(two_ranks):
-    assert [results["late"]["val/ade_n"] for results in two_ranks] == [len(AGENTS)] * 2
-
-
-def test_no_warning_on_our_account(two_ranks):
-    assert not [text for text in two_ranks[0]["warnings"] if any(word in text for word in ("/ade", "ADE", ".log"))]
 
 
 def test_stages_and_loaders_stay_apart_in_one_metric(pl):
@@ -64,18 +39,92 @@ def test_an_aborted_run_leaves_nothing_behind(pl):
             runner.callbacks.remove(self)
             raise RuntimeError("aborted")
 
-    model, runner = module(pl), trainer(pl, [Abort()])
+    model, runner = module(pl), trainer(pl, [Abort(), LogMetrics()])
     with pytest.raises(RuntimeError, match="aborted"):
         runner.validate(model, loader([100.0]))
     assert runner.validate(model, loader([1.0]), verbose=False)[0]["val/ade"] == 1
 
 
+def test_the_printed_table_has_each_loaders_own_value(pl, capsys):
+    trainer(pl).validate(module(pl, ade=ADE()), [loader([5.0]), loader([7.0]), loader([9.0])])
+    assert re.findall(r"\d\.0", capsys.readouterr().out) == ["5.0", "7.0", "9.0"]
+
+
 def test_the_modules_own_hook_still_sees_the_epoch(pl):
-    model, seen = module(pl), []
-    model.on_validation_epoch_end = lambda: seen.append(model.held["ade"].compute()["ade"].item())
-    trainer(pl).validate(model, loader([1.0, 3.0]), verbose=False)
-    assert seen == [2]
+    def epoch_end(model):
+        seen.extend([model.held["ade"].compute()["ade"], model.trainer.callback_metrics["val/ade"]])
+
+    model, seen = module(pl, epoch_end=epoch_end), []
+    assert trainer(pl).validate(model, loader([1.0, 3.0]), verbose=False)[0]["val/ade"] == 2
+    assert seen == [2, 2]
     assert model.held["ade"].compute() == {}
+
+
+def test_an_update_at_the_epochs_end_is_logged(pl):
+    def late(model):
+        update_all(model, inputs([7.0]))
+
+    model = module(pl, lambda *_: None, late)
+    model.on_train_epoch_end = lambda: update_all(model, inputs([3.0]))
+    runner = trainer(pl)
+    runner.fit(model, loader([0.0]), loader([0.0]))
+    assert (runner.callback_metrics["val/ade"], runner.callback_metrics["train/ade"]) == (7, 3)
+    assert runner.test(module(pl, epoch_end=late), loader([1.0]), verbose=False)[0]["test/ade"] == 4
+    with pytest.raises(ValueError, match="cannot tell for which dataloader"):
+        trainer(pl).validate(model, [loader([0.0]), loader([0.0])])
+
+
+def test_metrics_in_plain_containers_are_logged(pl):
+    def step(model, batch):
+        model.plain["metrics"][0].update(**batch)
+        model.helper.fde.update(**batch)
+
+    model = module(pl, step, other=SumMetric())
+    model.plain, model.helper = {"metrics": [ADE()]}, types.SimpleNamespace(fde=FDE(), owner=model)
+    assert trainer(pl).validate(model, loader([1.0, 3.0]), verbose=False) == [{"val/ade": 2, "val/fde": 2}]
+
+
+def test_a_module_without_metrics_is_told_so(pl):
+    with pytest.warns(UserWarning, match="found no trajmetrics metric"):
+        trainer(pl).validate(module(pl, lambda *_: None, other=SumMetric()), loader([1.0]), verbose=False)
+
+
+def test_wrappers_keep_their_metrics(pl):
+    model = module(pl, running=Running(ADE(), 2), tracker=MetricTracker(ADE(), maximize=False), fde=FDE())
+    model.held["tracker"].increment()
+    assert trainer(pl).validate(model, loader([1.0, 3.0]), verbose=False) == [{"val/fde": 2}]
+    assert model.held["tracker"].compute() == model.held["running"].compute() == {"ade": 2}
+
+
+def test_a_metric_that_the_hook_flushes_is_left_to_it(pl):
+    def step(model, batch):
+        model.held[str(model.loader_index)].update(**batch)
+        model.held["fde"].update(**batch)
+
+    def epoch_end(model):
+        model.log_dict({name: model.held[name].flush()["ade"] for name in "01"})
+
+    runner = trainer(pl)
+    runner.validate(module(pl, step, epoch_end, fde=FDE(), **{"0": ADE(), "1": ADE()}), [loader([1.0]), loader([3.0])])
+    assert runner.callback_metrics == {"0": 1, "1": 3, "val/fde/dataloader_idx_0": 1, "val/fde/dataloader_idx_1": 3}
+    assert trainer(pl).validate(module(pl, epoch_end=flush), loader([1.0, 3.0]), verbose=False)[0]["val/ade"] == 2
+
+
+def test_a_prefix_that_names_the_stage_is_not_doubled(pl):
+    runner = trainer(pl, [LogMetrics(prog_bar="val_ade")])
+    model = module(pl, one=MetricCollection([ADE()], prefix="val_"), two=MetricCollection([FDE()], prefix="valid_"))
+    assert runner.validate(model, loader([2.0]), verbose=False) == [{"val/ade": 2, "val/valid_fde": 2}]
+    assert runner.callback_metrics["val_ade"] == 2  # for a monitor
+    assert runner.progress_bar_metrics == {"val_ade": 2}
+
+
+def test_twins_in_a_collection_get_every_batch_of_every_stage(pl):
+    twins = MetricCollection([MetricCollection([ade()], prefix=prefix) for prefix in ("a_", "b_")])
+    runner = trainer(pl, max_epochs=2, val_check_interval=1)
+    runner.fit(module(pl, twins=twins), loader([1.0] * 4 + [3.0] * 8), [loader([5.0] * 11), loader([7.0] * 9)])
+    for twin in "ab":
+        names = [f"train/{twin}_ade_n", *(f"val/{twin}_ade_n/dataloader_idx_{index}" for index in range(2))]
+        assert [runner.callback_metrics[name] for name in names] == [12, 11, 9]
 
 
 def test_collections_are_searched_and_other_metrics_left_alone(pl):
@@ -100,7 +149,7 @@ def test_a_name_clash_is_an_error(pl):
 def test_checkpoint_and_early_stopping_monitor_the_keys(pl, tmp_path):
     checkpoint = pl.callbacks.ModelCheckpoint(tmp_path, monitor="val/ade/by_t=0.1")
     stopping = pl.callbacks.EarlyStopping("train/ade", patience=1)
-    runner = trainer(pl, [stopping, checkpoint], enable_checkpointing=True, max_epochs=9)
+    runner = trainer(pl, [stopping, checkpoint, LogMetrics()], enable_checkpointing=True, max_epochs=9)
     runner.fit(module(pl), loader([1.0]), loader([4.0]))
     assert (checkpoint.best_model_score, stopping.stopped_epoch) == (4, 1)
     assert torch.load(checkpoint.best_model_path, weights_only=False)["state_dict"].keys() == {"weight"}
@@ -123,6 +172,26 @@ def test_mlflow_gets_flat_keys_while_monitors_keep_theirs(pl, tmp_path, monkeypa
     runner.validate(module(pl), loader([4.0, 4.0]), verbose=False)
     stored = logger.experiment.get_run(logger.run_id).data.metrics
     assert stored["val/ade"] == stored["val/ade_by_t_0.1"] == runner.callback_metrics["val/ade/by_t=0.1"] == 4
+
+
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [
+        ("WandbLogger", ["val_ade", "val_ade_by_t_0_1"]),
+        ("NeptuneLogger", ["val/ade", "val/ade_by_t_0.1"]),
+    ],
+)
+@pytest.mark.parametrize("loaders", [1, 2])
+def test_hosted_loggers_get_names_that_they_accept(pl, kind, names, loaders):
+    stored = {}
+    methods = {"name": "mock", "version": 0, "log_hyperparams": lambda *_: None}
+    mock = type(kind, (pl.loggers.Logger,), methods | {"log_metrics": lambda _, metrics, step: stored.update(metrics)})
+    assert hasattr(pl.loggers, kind) or kind == "NeptuneLogger"  # which Lightning is retiring
+    runner = trainer(pl, logger=type("Subclass", (mock,), {})())
+    runner.validate(module(pl, ade=ADE(timestep_horizons=1)), [loader([4.0])] * loaders, verbose=False)
+    suffixes = [""] if loaders == 1 else ["_dataloader_idx_0", "_dataloader_idx_1"]
+    assert stored == {"epoch": 0} | {name + suffix: 4 for name in names for suffix in suffixes}
+    assert runner.callback_metrics["val/ade/by_t=0.1" + suffixes[0].replace("_", "/", 1)] == 4
 
 
 def test_mixed_precision_and_compile_change_nothing(pl):

@@ -18,3 +18,9 @@ def test_without_a_process_group_it_gives_everything():
 def test_a_dataset_without_a_length_is_refused():
     with pytest.raises(TypeError, match="length"):
         EvalSampler(iter("abc"))
+
+
+@pytest.mark.parametrize("rank", [-1, 2])
+def test_a_rank_that_does_not_exist_is_refused(rank):
+    with pytest.raises(ValueError, match="there are 2 ranks"):
+        EvalSampler("abc", 2, rank)

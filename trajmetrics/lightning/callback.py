@@ -2,46 +2,61 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
-import inspect
-import re
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Sequence
 from copy import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torchmetrics import Metric, MetricCollection
+from torch import Tensor
 
-from trajmetrics.lightning.repeats import RepeatFilter
+from trajmetrics.lightning.finding import Found, find_metrics
+from trajmetrics.lightning.names import full_name, name_for_loggers
+from trajmetrics.lightning.repeats import RepeatHooks, takes_iterator
 from trajmetrics.metrics.base import TrajectoryMetric
 
 # Each package's Trainer recognises only its own Callback class.
-_PACKAGES = [
-    name for name in ("lightning.pytorch", "pytorch_lightning") if importlib.util.find_spec(name.split(".")[0])
+_CALLBACKS = [
+    importlib.import_module(name).Callback
+    for name in ("lightning.pytorch", "pytorch_lightning")
+    if importlib.util.find_spec(name.split(".")[0])
 ]
-if not _PACKAGES:
+if not _CALLBACKS:
     raise ModuleNotFoundError('LogMetrics needs Lightning. In a clone of trajmetrics: pip install ".[lightning]"')
 
-States = dict[int, dict[str, Any]]  # by the metric's id
+_OUR_HOOK = "LogMetrics"  # stands for the hook's name in Lightning's record of what was logged
+Slot = tuple[str, int]  # a stage and a dataloader
+Values = dict[int, dict[int, dict[str, Tensor]]]  # by the metric's id, then by dataloader
 
 
-class Found(NamedTuple):
-    """One of our metrics, with its attribute path and what collections put around its keys."""
+class KeepRepeats(RepeatHooks, *_CALLBACKS):  # type: ignore[misc]
+    """Scores the samples that a distributed sampler repeats to even out the ranks, and so accepts their bias.
 
-    path: str
-    prefix: str
-    postfix: str
-    metric: TrajectoryMetric
+    Without it they are left out of validation and testing, or the run is refused if they cannot be found. With it,
+    trajmetrics does not touch the Trainer's batches.
+
+    Example:
+        >>> callbacks = [KeepRepeats()]  # for Trainer(callbacks=callbacks)
+    """
+
+    keep_repeats = True
 
 
-class LogMetrics(*(importlib.import_module(name).Callback for name in _PACKAGES)):  # type: ignore[misc]
-    """Resets the module's trajmetrics metrics, and logs them after each epoch as ``val/<key>``, ``test/<key>`` or
-    ``train/<key>``. Stages and dataloaders are kept apart, even if they update the same metric.
+class LogMetrics(RepeatHooks, *_CALLBACKS):  # type: ignore[misc]
+    """Resets the module's trajmetrics metrics, and logs them after each epoch.
+
+    The names are `val/<key>`, `test/<key>` and `train/<key>`. Stages and dataloaders are kept apart, even if they
+    update the same metric. A metric that the module logs itself is not logged again.
 
     Args:
         keep_repeats: Score the samples that the distributed sampler repeats, instead of leaving them out.
-        prog_bar: Names to show in the progress bar too, such as ``"val/min_ade"``.
+        prog_bar: Names to show in the progress bar too, such as `"val/min_ade"`.
+
+    Example:
+        >>> callbacks = [LogMetrics(prog_bar="val/min_ade")]  # for Trainer(callbacks=callbacks)
     """
 
     def __init__(self, keep_repeats: bool = False, *, prog_bar: str | Sequence[str] = ()) -> None:
@@ -49,7 +64,12 @@ class LogMetrics(*(importlib.import_module(name).Callback for name in _PACKAGES)
         self._forget()
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
         self._forget()
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        super().on_train_start(trainer, pl_module)
+        self.on_train_epoch_start(trainer, pl_module)  # which a run that resumes within an epoch skips
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         self._start_epoch(trainer, pl_module, "train", pl_module.training_step)
@@ -60,144 +80,173 @@ class LogMetrics(*(importlib.import_module(name).Callback for name in _PACKAGES)
     def on_test_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         self._start_epoch(trainer, pl_module, "test", pl_module.test_step)
 
-    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self._start_batch(("train", 0), batch_idx)
-
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        self._start_batch((self._slot[0], dataloader_idx), batch_idx)
+        self._switch(pl_module, (self._slot[0], dataloader_idx))
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._log(trainer, pl_module, "train")
+        self._end_epoch(trainer, pl_module, "on_train_epoch_end")
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._log(trainer, pl_module, self._slot[0])
+        self._end_epoch(trainer, pl_module, "on_validation_epoch_end")
+
+    def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._end_epoch(trainer, pl_module, "on_test_epoch_end")
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        # Not at the epoch's end: the module's own hook comes after ours, and may read its metrics.
-        self._switch(("train", 0))
+        self._switch(pl_module, ("train", 0))
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        self._restore({})
+        for metric in self._metrics.values():
+            metric.reset()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._end_batch()
+        super().on_exception(trainer, pl_module, exception)
+        vars(trainer._logger_connector).pop("on_epoch_end", None)
 
-    on_train_start = on_train_epoch_start  # a run that resumes within an epoch skips the latter
     on_test_batch_start = on_validation_batch_start
-    on_test_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
 
     def _forget(self) -> None:
         self._found: list[Found] = []
         self._metrics: dict[int, TrajectoryMetric] = {}
-        self._slot = ("train", 0)  # the stage and dataloader whose state the metrics hold now
-        self._parked: dict[tuple[str, int], States] = {}
-        self._filters: dict[tuple[str, int], RepeatFilter] = {}
-        self._before_batch: States | None = None
+        self._slot: Slot = ("train", 0)  # whose state the metrics hold now
+        self._parked: dict[Slot, dict[int, dict[str, Any]]] = {}
 
-    def _start_epoch(self, trainer: Any, module: torch.nn.Module, stage: str, step: Callable) -> None:
-        self._switch((stage, 0))
-        self._found = list({(id(f.metric), f.prefix, f.postfix): f for f in _find_metrics(module)}.values())
+    def _find(self, module: Any) -> None:
+        self._found = [found for found in find_metrics(module) if not found.wrapped]
         self._metrics = {id(found.metric): found.metric for found in self._found}
-        self._restore({})
-        self._parked = {slot: states for slot, states in self._parked.items() if slot[0] != stage}
-        groups, fetches = _loader_groups(trainer), "dataloader_iter" in inspect.signature(step).parameters
-        if fetches and len(groups) > 1:
+
+    def _start_epoch(self, trainer: Any, module: Any, stage: str, step: Any) -> None:
+        if takes_iterator(step) and _count_loaders(trainer) > 1:
             raise ValueError("LogMetrics cannot keep dataloaders apart in a step that takes dataloader_iter.")
-        self._filters.update({(stage, index): RepeatFilter(loaders, fetches) for index, loaders in enumerate(groups)})
-
-    def _start_batch(self, slot: tuple[str, int], batch_index: int) -> None:
-        self._switch(slot)
-        repeats = self._filters[slot]
-        if not self.keep_repeats and repeats.start_batch(batch_index):
-            self._before_batch = self._states() if repeats.all_repeats else None
-            for metric in self._metrics.values():
-                metric.input_filter = repeats
-
-    def _end_batch(self) -> None:
-        """Called when the next thing starts, because the module's own batch-end hook comes after a callback's."""
-        for metric in self._metrics.values():
-            metric.input_filter = None
-        if self._before_batch is not None:
-            self._restore(self._before_batch)
-            self._before_batch = None
-
-    def _log(self, trainer: Any, module: Any, stage: str) -> None:
-        groups = len(_loader_groups(trainer))
-        for_mlflow = any(cls.__name__ == "MLFlowLogger" for logger in trainer.loggers for cls in type(logger).__mro__)
-        owners = {
-            result.meta.name: "self.log"
-            for result in trainer._results.values()
-            if not result.meta.fx.endswith("epoch_end")
-        }
-        for index in range(groups):
-            self._switch((stage, index))
-            suffix = f"/dataloader_idx_{index}" if groups > 1 else ""
-            for owner, prefix, postfix, metric in self._found:
-                for key, value in metric.compute().items():
-                    key = f"{prefix}{key}{postfix}{suffix}".removeprefix(f"{stage}/")
-                    # MLflow rejects "=", and its file store cannot hold both `a` and `a/b`.
-                    logged = re.sub(r"[^a-zA-Z0-9_. -]", "_", key) if for_mlflow else key
-                    for name in dict.fromkeys((key, logged)):
-                        _claim(owners, f"{stage}/{name}", owner)
-                        _log_value(module, f"{stage}/{name}", value, name == logged, f"{stage}/{name}" in self.prog_bar)
-
-    def _switch(self, slot: tuple[str, int]) -> None:
-        self._end_batch()
-        if slot != self._slot:
-            self._parked[self._slot] = self._states()
-            self._restore(self._parked.pop(slot, {}))
-            self._slot = slot
-
-    def _states(self) -> States:
-        return {key: {name: copy(state) for name, state in m.metric_state.items()} for key, m in self._metrics.items()}
-
-    def _restore(self, states: States) -> None:
-        """Reset every metric, and give it its entry of ``states`` if there is one."""
+        self._find(module)
+        self._switch(module, (stage, 0))
+        self._parked = {slot: states for slot, states in self._parked.items() if slot[0] != stage}
         for metric in self._metrics.values():
             metric.reset()
-        for key in states.keys() & self._metrics.keys():
-            self._metrics[key].merge_state(states[key])
+
+    def _switch(self, module: Any, slot: Slot) -> None:
+        if slot != self._slot:
+            self._park(module)
+            self._slot = slot
+            for metric in self._metrics.values():
+                self._load(metric, slot)
+
+    def _park(self, module: Any) -> None:
+        self._find(module)
+        self._parked[self._slot] = {key: _take_state(metric) for key, metric in self._metrics.items()}
+
+    def _load(self, metric: TrajectoryMetric, slot: Slot) -> None:
+        metric.reset()
+        for name, state in self._parked.get(slot, {}).get(id(metric), {}).items():
+            setattr(metric, name, copy(state))
+
+    def _end_epoch(self, trainer: Any, module: Any, hook: str) -> None:
+        self._park(module)
+        if not self._found and not find_metrics(module):
+            warnings.warn(f"LogMetrics found no trajmetrics metric in {type(module).__name__}.", stacklevel=1)
+        (stage, last), by_hand = self._slot, _logged_by_hand(trainer, in_steps_only=True)
+        values: Values = {key: {} for key in self._metrics}
+        for key, metric in self._metrics.items():
+            for index in range(0 if key in by_hand else _count_loaders(trainer)):
+                self._load(metric, (stage, index))
+                if result := metric.compute_all():
+                    values[key][index] = result
+            self._load(metric, (stage, max(values[key], default=last)))  # for the module's own hook
+        final = not any(_is_users(getattr(holder, hook)) for holder in (module, *trainer.callbacks))
+        logged = self._log(trainer, values, final)
+        if not final:
+            # The user's hook comes after this one. It may read what was just logged, but it may also update or log
+            # a metric, and no hook of a callback comes after it in time to put that right.
+            counts = {key: metric.update_count for key, metric in self._metrics.items()}
+            trainer._logger_connector.on_epoch_end = functools.partial(self._amend, trainer, values, counts, logged)
+
+    def _amend(self, trainer: Any, values: Values, counts: dict[int, int], logged: list[str]) -> None:
+        del trainer._logger_connector.on_epoch_end
+        self._find(trainer.lightning_module)
+        by_hand = _logged_by_hand(trainer)
+        hook_logged = any(meta.fx.endswith("epoch_end") for meta, _ in _users_entries(trainer))
+        for key, metric in self._metrics.items():
+            results = values.setdefault(key, {})
+            if key in by_hand:
+                results.clear()
+            elif result := metric.compute_all():
+                if metric.update_count > counts.get(key, 0) and _count_loaders(trainer) > 1:
+                    raise ValueError(
+                        f"{metric!r} was updated after the last batch, so LogMetrics cannot tell for which "
+                        "dataloader. Update it in the step."
+                    )
+                results[max(results, default=0)] = result
+            elif hook_logged:  # the hook has reset it, as log_dict(metric.flush()) does
+                results.clear()
+        for shown in (trainer.callback_metrics, trainer.logged_metrics, trainer.progress_bar_metrics):
+            for name in logged:
+                shown.pop(name, None)
+        self._log(trainer, values, final=True)
+        trainer._logger_connector.on_epoch_end()
+
+    def _log(self, trainer: Any, values: Values, final: bool) -> list[str]:
+        """Replace what this callback has logged, and return the names. Unless it is `final`, names may clash."""
+        stage, several = self._slot[0], _count_loaders(trainer) > 1
+        record = trainer._results
+        for key in [key for key, entry in record.items() if entry.meta.fx == _OUR_HOOK]:
+            del record[key]
+        users = {meta.name: meta.fx for meta, _ in _users_entries(trainer)}
+        owners = {name: "self.log" for name, hook in users.items() if not hook.endswith("epoch_end")}
+        outputs = trainer._active_loop._logged_outputs if several and final and stage != "train" else []
+        for path, prefix, postfix, metric, _ in self._found:
+            for index, results in values.get(id(metric), {}).items():
+                for key, value in results.items():
+                    key = f"{prefix}{key}{postfix}" + (f"/dataloader_idx_{index}" if several else "")
+                    name = full_name(stage, key)
+                    for_loggers = name_for_loggers(name, trainer.loggers)
+                    if not value.is_floating_point():
+                        value = value.to(torch.float32 if value.is_mps else torch.float64)
+                    for alias in dict.fromkeys([name, for_loggers, *([key] if key.startswith(f"{stage}_") else [])]):
+                        if alias in owners and final and alias in (name, for_loggers):
+                            raise ValueError(
+                                f"{owners[alias]} and {path} would both be logged as {alias!r}. "
+                                'To tell them apart, hold one as MetricCollection([metric], prefix="name_").'
+                            )
+                        if alias not in owners and alias not in users:
+                            owners[alias] = path
+                            # Not self.log, which refuses "/dataloader_idx_" before Lightning 2.5.3. All ranks hold
+                            # the value already: sync_dist without a function only stops the advice to sync.
+                            options = {"logger": alias == for_loggers, "prog_bar": alias in self.prog_bar}
+                            record.log(_OUR_HOOK, alias, value, batch_size=1, sync_dist=True, **options)
+                    # Lightning's table drops the suffix and shows the last value, so a loader's own must come last.
+                    for output in outputs[:index] + outputs[index + 1 :]:
+                        output[for_loggers] = value
+        return [name for name, owner in owners.items() if owner != "self.log"]
 
 
-def _find_metrics(module: torch.nn.Module, path: str = "self", prefix: str = "", postfix: str = "") -> Iterator[Found]:
-    for name, child in module.named_children():
-        if isinstance(child, TrajectoryMetric):
-            # A collection that is nested in another leaves its prefix and postfix on its members.
-            before, after = getattr(child, "prefix", None) or "", getattr(child, "postfix", None) or ""
-            yield Found(f"{path}.{name}", prefix + before, after + postfix, child)
-        elif isinstance(child, MetricCollection):
-            yield from _find_metrics(child, f"{path}.{name}", child.prefix or "", child.postfix or "")
-        elif not isinstance(child, Metric):  # a wrapper, such as Running, manages what it wraps
-            yield from _find_metrics(child, f"{path}.{name}")
+def _take_state(metric: TrajectoryMetric) -> dict[str, Any]:
+    """Reset a metric, and return all that it forgot: its states, and counters that are kept beside them."""
+    states = {name: copy(state) for name, state in metric.metric_state.items()}
+    before = dict(vars(metric))
+    metric.reset()
+    return {name: value for name, value in before.items() if vars(metric).get(name) is not value} | states
 
 
-def _loader_groups(trainer: Any) -> list[list[Any]]:
-    """For each ``dataloader_idx`` of the running loop, the loaders that fill its batches."""
+def _count_loaders(trainer: Any) -> int:
+    """How many values `dataloader_idx` takes in the running loop."""
     combined = trainer._active_loop._combined_loader
-    return [[loader] for loader in combined.flattened] if combined._mode == "sequential" else [combined.flattened]
+    return len(combined.flattened) if combined._mode == "sequential" else 1
 
 
-def _claim(owners: dict[str, str], name: str, owner: str) -> None:
-    if name in owners:
-        raise ValueError(
-            f"{owners[name]} and {owner} would both be logged as {name!r}. "
-            'To tell them apart, hold one as MetricCollection([metric], prefix="name_").'
-        )
-    owners[name] = owner
+def _is_users(hook: Any) -> bool:
+    return getattr(hook, "__module__", "").partition(".")[0] not in ("lightning", "pytorch_lightning", "trajmetrics")
 
 
-def _log_value(module: Any, name: str, value: torch.Tensor, to_loggers: bool, prog_bar: bool) -> None:
-    module.log(
-        name,
-        value if value.is_floating_point() else value.to(torch.float32 if value.is_mps else torch.float64),
-        logger=None if to_loggers else False,
-        prog_bar=prog_bar,
-        add_dataloader_idx=False,
-        batch_size=1,
-        # All ranks hold the same value already. Together, these two skip both the sync and Lightning's advice to sync.
-        sync_dist=True,
-        rank_zero_only=True,
-    )
+def _users_entries(trainer: Any) -> list[tuple[Any, Any]]:
+    """The options and the value of each `self.log` in this epoch."""
+    entries = trainer._results.values()
+    return [(entry.meta, entry.value) for entry in entries if entry.meta.fx != _OUR_HOOK and not entry.has_reset]
+
+
+def _logged_by_hand(trainer: Any, in_steps_only: bool = False) -> set[int]:
+    """The ids of the metrics that were given to `self.log`, alone or within a wrapper or a sum."""
+    entries = [value for meta, value in _users_entries(trainer) if not (in_steps_only and "epoch_end" in meta.fx)]
+    return {id(part) for value in entries if isinstance(value, torch.nn.Module) for part in value.modules()}

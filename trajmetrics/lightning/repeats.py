@@ -1,108 +1,192 @@
-"""Finding the samples that ``DistributedSampler`` repeats to even out the ranks, and dropping them from an update.
+"""Running a Trainer's validation and test loops by a schedule, and discarding the updates of the repeats.
 
-The sampler deals items out in turn and pads at the end, so the repeats are the last items of a rank.
+No hook of Lightning's comes between making a loader and starting it, or encloses all that happens to a batch. So on
+several ranks, four methods of these loops are wrapped for as long as the Trainer runs.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import copy
+import functools
+import inspect
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
 
-import torch
-from torch.utils.data import BatchSampler, DistributedSampler
-
-from trajmetrics._core.tensors import as_tensor
-
-_KNOWN_LAYOUTS = ("DistributedSampler.__iter__", "DistributedSamplerWrapper.__iter__")
-
-
-class RepeatFilter:
-    """Follows one epoch of the ``loaders`` that fill a batch. Called on an update's inputs, it drops the repeats."""
-
-    def __init__(self, loaders: Sequence[Any], step_fetches_batches: bool) -> None:
-        samplers = [sampler for loader in loaders if (sampler := _padding_sampler(loader)) is not None]
-        batches = getattr(loaders[0], "batch_sampler", None)
-        self.sampler = samplers[0] if samplers else None  # None: no rank repeats a sample
-        self.obstacle = ""
-        if step_fetches_batches:
-            self.obstacle = "the step takes dataloader_iter"
-        elif len(loaders) > 1:
-            self.obstacle = "the loader is combined with others"
-        elif batches is not None and type(batches).__iter__ is not BatchSampler.__iter__:
-            self.obstacle = "the loader has a batch sampler of its own"
-        elif samplers and samplers[0].__iter__.__qualname__ not in _KNOWN_LAYOUTS:
-            self.obstacle = "the loader has a distributed sampler of its own"
-        self.batch_size = getattr(batches, "batch_size", 1)
-        self.batches_seen = 0
-        self.items = self.real = 0  # the dataset items in this batch, and how many of them, from the first, are real
-        self.ragged = False
-
-    def start_batch(self, index: int) -> bool:
-        """Whether this batch's updates must pass through the filter."""
-        self.batches_seen += 1
-        if self.sampler is None:
-            return False
-        if self.obstacle:
-            return True
-        if index != self.batches_seen - 1:  # resumed within the epoch, at an unknown position
-            return False
-        positions = range(len(self.sampler))[index * self.batch_size : (index + 1) * self.batch_size]
-        real_positions = len(range(self.sampler.rank, len(self.sampler.dataset), self.sampler.num_replicas))
-        self.items, self.real = len(positions), sum(position < real_positions for position in positions)
-        return True
-
-    @property
-    def all_repeats(self) -> bool:
-        return self.real == 0 < self.items
-
-    def __call__(self, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
-        if self.obstacle:
-            raise _cannot_tell(self.obstacle)
-        if self.items == 1:
-            return args, kwargs
-        lengths = {len(value) for value in (*args, *kwargs.values()) if _has_rows(value)}
-        scene_index = kwargs.get("scene_index")
-        self.ragged |= lengths != {self.items}
-        if len(lengths) > 1 or (scene_index is None and lengths != {self.items}):
-            rows = " and ".join(map(str, sorted(lengths)))
-            raise _cannot_tell(f"update got {rows} rows for {self.items} dataset items, and no scene_index to fit them")
-
-        keep: Any = slice(self.real)
-        # Reading the index waits for the device, so only in the first batch and in the one with the repeat.
-        if scene_index is not None and (self.batches_seen == 1 or self.real < self.items):
-            scenes = as_tensor(scene_index, "scene_index").cpu().long()
-            if self.ragged and ((scenes < 0) | (scenes >= self.items)).any():
-                raise _cannot_tell(f"scene_index does not number the batch's {self.items} dataset items from 0")
-            # Otherwise every row so far has been an item, and the index only groups them.
-            if self.ragged or torch.equal(scenes.sort().values, torch.arange(self.items)):
-                keep = (scenes < self.real).nonzero()[:, 0].tolist()
-        if self.real == self.items:
-            return args, kwargs
-
-        def trimmed(value: Any) -> Any:
-            if isinstance(value, (list, tuple)):
-                value = as_tensor(value, "each argument of update")
-            return value[keep] if _has_rows(value) else value
-
-        return tuple(map(trimmed, args)), {name: trimmed(value) for name, value in kwargs.items()}
+from trajmetrics.lightning.finding import find_metrics
+from trajmetrics.lightning.schedule import WAYS_OUT, Schedule, cannot_find_repeats, make_schedule
+from trajmetrics.metrics.base import TrajectoryMetric
 
 
-def _has_rows(value: Any) -> bool:
-    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0 and not isinstance(value, str)
+class RepeatHooks:
+    """The hooks that a callback needs to leave out the repeats. Several callbacks of a Trainer may have them."""
+
+    keep_repeats = False
+    _scheduled: ScheduledLoop | None = None
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        keep = any(isinstance(callback, RepeatHooks) and callback.keep_repeats for callback in trainer.callbacks)
+        if trainer.world_size > 1 and not keep and stage != "predict":
+            loops = {"fit": trainer.fit_loop.epoch_loop.val_loop, "validate": trainer.validate_loop}
+            loop = loops.get(stage, trainer.test_loop)
+            if not hasattr(loop, "trajmetrics"):
+                self._scheduled = ScheduledLoop(loop)
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._scheduled is not None:
+            self._scheduled.check()  # a refusal should not wait for an epoch of training
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._release()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._release()
+
+    def _release(self) -> None:
+        if self._scheduled is not None:
+            self._scheduled.wrappers.close()
+            self._scheduled = None
 
 
-def _padding_sampler(loader: Any) -> Any:
-    for holder in (getattr(loader, "batch_sampler", None), loader):
-        sampler: Any = getattr(holder, "sampler", None)
-        if isinstance(sampler, DistributedSampler) and getattr(sampler, "total_size", 0) > len(sampler.dataset):  # type: ignore[arg-type]
-            return sampler
-    return None
+class ScheduledLoop:
+    """Wraps one evaluation loop until `wrappers` is closed."""
+
+    def __init__(self, loop: Any) -> None:
+        self.loop, self.trainer = loop, loop.trainer
+        self.schedules: dict[int, Schedule] | None = None  # by dataloader_idx; None while no metric is held
+        self.copies: dict[int, tuple[Any, Any]] = {}  # a loader and its copy, kept for its persistent workers
+        self.this_run, self.wrappers = ExitStack(), ExitStack()
+        self.wrappers.enter_context(replaced(loop, "trajmetrics", self))
+        self.wrappers.callback(self.this_run.close)
+        self.wrappers.callback(self.copies.clear)
+        wrappers: dict[str, Any] = {
+            "reset": self._reset,
+            "on_run_start": self._start,
+            "_evaluation_step": self._step,
+            "on_run_end": self._end,
+        }
+        for name, wrapper in wrappers.items():
+            self.wrappers.enter_context(replaced(loop, name, functools.partial(wrapper, getattr(loop, name))))
+
+    def check(self) -> None:
+        """Refuse now what the first run would refuse."""
+        self.this_run.close()  # resuming resets the loop without running it
+        if self.loop._combined_loader is not None:
+            self._make_schedules()
+
+    def _reset(self, reset: Any) -> None:
+        self.this_run.close()
+        self.schedules = self._make_schedules()
+        if self.schedules:
+            combined = self.loop._combined_loader
+            loaders, limits = list(combined.flattened), self.loop._max_batches
+            self.this_run.callback(limits.__setitem__, slice(None), list(limits))
+            self.this_run.callback(setattr, combined, "flattened", combined.flattened)
+            for index, schedule in self.schedules.items():
+                loaders[index], limits[index] = self._copy(index, loaders[index]), len(schedule.batches)
+                loaders[index]._index_sampler.follow(schedule.batches)
+            combined.flattened = loaders
+        reset()
+
+    def _start(self, start: Any) -> None:
+        start()
+        if self.schedules is None and self._holds_metrics():  # they were made in a hook just now
+            self.loop.reset()
+
+    def _step(self, step: Any, batch: Any, batch_idx: int, dataloader_idx: int, *args: Any) -> None:
+        schedule = (self.schedules or {}).get(dataloader_idx)
+        with ExitStack() as stack:
+            if schedule is not None and schedule.any_repeats:
+                loader = self.copies[dataloader_idx][1]
+                if not loader._index_sampler.started:
+                    raise cannot_find_repeats(f"{type(loader).__name__} does not take its batches from its sampler")
+                if batch_idx in schedule.repeats:
+                    for metric in self._metrics():
+                        stack.enter_context(replaced(metric, "discarding", True))
+            step(batch, batch_idx, dataloader_idx, *args)
+
+    def _end(self, end: Any) -> Any:
+        with self.this_run:
+            if self.schedules is None and not self.trainer.sanity_checking and _any_repeats(self._make_schedules()):
+                raise cannot_find_repeats("the module's first metric was made within a batch. Make it in __init__")
+            if _any_repeats(self.schedules):
+                for metric in self._metrics():
+                    self.this_run.enter_context(replaced(metric, "update", _refuse_late_update))
+            return end()
+
+    def _make_schedules(self) -> dict[int, Schedule] | None:
+        if not self._holds_metrics():
+            return None
+        combined, epoch = self.loop._combined_loader, self.trainer.fit_loop.epoch_progress.current.processed
+        made = [make_schedule(*pair, epoch) for pair in zip(combined.flattened, self.loop._max_batches)]
+        schedules = {index: schedule for index, schedule in enumerate(made) if schedule is not None}
+        if _any_repeats(schedules):
+            module = self.trainer.lightning_module
+            if takes_iterator(module.test_step if self.trainer.testing else module.validation_step):
+                raise cannot_find_repeats("the sampler repeats samples, and the step takes dataloader_iter")
+            if combined._mode != "sequential" and len(made) > 1:
+                raise cannot_find_repeats("the sampler repeats samples, and a batch combines several loaders")
+        return schedules
+
+    def _copy(self, index: int, loader: Any) -> Any:
+        """A loader like this one whose batches can be set. The user's own is left as it is: it may train, too."""
+        if index not in self.copies or self.copies[index][0] is not loader:
+            twin = copy.copy(loader)
+            source = "sampler" if loader.batch_sampler is None else "batch_sampler"
+            vars(twin).update({source: _Batches(getattr(loader, source)), "_iterator": None, "in_order": True})
+            self.copies[index] = loader, twin
+        return self.copies[index][1]
+
+    def _metrics(self) -> list[TrajectoryMetric]:
+        holders = [self.trainer.lightning_module, self.trainer.datamodule, *self.trainer.callbacks]
+        return [found.metric for holder in holders for found in find_metrics(holder)]
+
+    def _holds_metrics(self) -> bool:
+        # All ranks must agree, and a metric that is neither a submodule nor synced may exist on rank 0 alone.
+        in_module = any(isinstance(part, TrajectoryMetric) for part in self.trainer.lightning_module.modules())
+        return in_module or any(metric.sync_on_compute for metric in self._metrics())
 
 
-def _cannot_tell(reason: str) -> ValueError:
-    return ValueError(
-        f"The sampler repeats samples to even out the ranks, and LogMetrics cannot tell which rows they are: {reason}. "
-        "Give update one row for each dataset item (hide agents with valid_mask), or pass scene_index=, the item of "
-        "each row within its batch; or load with trajmetrics.distributed.EvalSampler. "
-        "LogMetrics(keep_repeats=True) accepts the bias instead."
+class _Batches:
+    """A batch sampler that gives the batches it was last given."""
+
+    def __init__(self, original: Any) -> None:
+        vars(self).update(getattr(original, "__dict__", {}))  # a step may read its batch_size
+
+    def follow(self, batches: list[Any]) -> None:
+        self.batches, self.started = batches, False
+
+    def __iter__(self) -> Iterator[Any]:
+        self.started = True
+        return iter(self.batches)
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+
+def _any_repeats(schedules: dict[int, Schedule] | None) -> bool:
+    return any(schedule.any_repeats for schedule in (schedules or {}).values())
+
+
+def takes_iterator(step: Any) -> bool:
+    return "dataloader_iter" in inspect.signature(step).parameters
+
+
+@contextmanager
+def replaced(holder: Any, name: str, value: Any) -> Iterator[None]:
+    """Give an object another attribute for a while."""
+    attributes = vars(holder)
+    before = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(before)
+
+
+def _refuse_late_update(*args: Any, **kwargs: Any) -> NoReturn:
+    raise ValueError(
+        "This metric is updated after the last batch, where the samples that the sampler repeated to even out the "
+        f"ranks can no longer be told from the others. Update it in the step, or else: {WAYS_OUT}"
     )
