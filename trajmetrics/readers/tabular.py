@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -143,14 +143,16 @@ def _find_header(path: Path, name_of: Callable[[str], str], required: Sequence[s
             lines = list(islice(iter(lambda: file.readline(2**16), ""), HEADER_WITHIN))
     except UnicodeDecodeError as error:
         raise ValueError("neither parquet nor UTF-8 text; a spreadsheet saves that as CSV UTF-8") from error
-    candidates = [
-        (number, separator, next(csv.reader([line.replace("\0", "")], delimiter=separator), []))
-        for separator in SEPARATORS
-        for number, line in enumerate(lines, 1)
-    ]
-    if not candidates:
+    if not lines:
         raise ValueError("the file is empty")
-    return max(candidates, key=lambda candidate: len(set(required).intersection(map(name_of, candidate[2]))))
+    best, most = (1, SEPARATORS[0], [""]), -1
+    for separator, (number, line) in product(SEPARATORS, enumerate(lines, 1)):
+        cells = next(csv.reader([line.replace("\0", "")], delimiter=separator), [])
+        if (count := len(set(required).intersection(map(name_of, cells)))) > most:
+            best, most = (number, separator, cells), count
+        if most == len(required):
+            break
+    return best
 
 
 def _read_text(

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import torch
+
 from trajmetrics.metrics.base import TrajectoryMetric
 from trajmetrics.scoring.request import Request, flag
 
@@ -41,7 +43,8 @@ class Benchmark(NamedTuple):
         options = {**defaults, **given, **request.given("subsets")}
         if "horizons" in options:
             options["timestep_horizons"] = options.pop("horizons")
-        return self.metric(**options, error_bars=True, sync_on_compute=False).to("cpu")
+        with torch.device("cpu"):  # only the inputs go to `--device`
+            return self.metric(**options, error_bars=True, sync_on_compute=False)
 
     def check_steps(self, steps: int) -> None:
         if self.steps and steps not in self.steps:
