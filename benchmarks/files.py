@@ -82,13 +82,14 @@ def table(args):
     pred, truth = tables(rows)
     shuffled = pred.take(pyarrow.compute.sort_indices(pred["x"]))
     csv, parquet = pyarrow.csv.write_csv, pyarrow.parquet.write_table
-    for name, content, write, read in [
-        ("CSV", pred, csv, "pyarrow.csv.read_csv"),
-        ("parquet", pred, parquet, "pyarrow.parquet.read_table"),
-        ("CSV in random order", shuffled, csv, "pyarrow.csv.read_csv"),
+    for name, contents, write, read in [
+        ("CSV", (pred, truth), csv, "pyarrow.csv.read_csv"),
+        ("parquet", (pred, truth), parquet, "pyarrow.parquet.read_table"),
+        ("parquet of one mode and 12 steps", tables(rows, 1, 12), parquet, "pyarrow.parquet.read_table"),
+        ("CSV in random order", (shuffled, truth), csv, "pyarrow.csv.read_csv"),
     ]:
-        write(content, "pred.csv")
-        write(truth, "truth.csv")
+        write(contents[0], "pred.csv")
+        write(contents[1], "truth.csv")
         usual = timed(f"{read}('pred.csv'), {read}('truth.csv')", args.threads)[0]
         yield f"{rows:,} rows, {name}", usual, *timed(command("score pred.csv --truth truth.csv"), args.threads), "2x"
 

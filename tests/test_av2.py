@@ -108,6 +108,8 @@ def test_repeated_rows_count_once(command, refused):
     assert "track 1 in a, whose probabilities sum to 2, occurs twice" in refused("score", file, "--truth", "val")
     file = edited(lambda rows: [row | moved for row in rows])
     assert "different values" in refused("score", SUBMISSION, file, "--truth", "val")
+    ones = edited(lambda rows: [row | {"probability": 1.0} for row in rows[4:]])
+    assert "do not sum to 1" in command("score", ones, "--truth", "val/a")[2]
     collapsed = edited(lambda rows: [row | moved | {"probability": 0.5} for row in rows[:6]])
     assert values(collapsed)["joint_brier_min_fde/k=6"] == 7 + 0.5**2
 

@@ -35,6 +35,8 @@ def test_scenes_subsets_and_masks():
     assert list(by_agent) == ["fde", "fde/subset=hard"]
     assert by_agent["fde"] == pytest.approx((1, 13 / 3, 10 / 3, 2, 6))  # resamples hold one scene twice, or both
     assert by_agent["fde/subset=hard"] == pytest.approx((1, 3, 2, NAN, NAN), nan_ok=True)  # one scene shows no spread
+    named = [one | {"subset": ["hard", None, "hard", "hard"]} for one in (a, b)]
+    assert compare(*named, FDE(subsets=["hard"]))["fde/subset=hard"].difference == 2
     assert compare(a, b, JointMinFDE(subsets=["hard"]))["joint_min_fde"] == (1, 5, 4, 2, 6)
 
 

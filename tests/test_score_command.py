@@ -173,6 +173,9 @@ def test_scene_ids_give_the_scenes(command, refused):
 
 def test_doubtful_runs_get_a_warning(command):
     assert "first modes" in command("score", save(pred_xyz=torch.ones(3, 6, 2, 2)), "-k", "1")[2]
+    twelve = {"pred_xyz": torch.ones(3, 12, 2), "gt_xyz": torch.zeros(3, 12, 2), "valid_mask": None}
+    _, out, err = command("score", save(**twelve), "--json")
+    assert ("by_t" in out, "--time-step" in err) == (False, True)
     assert "beyond T" in command("score", save(), "--horizons", "3")[2]
     assert "Ids left out" in command("score", save(ids=np.array([None] * 3)))[2]
 

@@ -44,12 +44,17 @@ def main(argv: Sequence[str] | None = None) -> None:
         except KeyboardInterrupt:
             parser.exit(130, _one_line("error", "interrupted"))
     if _speaks():
-        sys.stderr.writelines(dict.fromkeys(_one_line("warning", warning.message) for warning in caught))
+        sys.stderr.writelines(dict.fromkeys(_one_line("warning", _with_flags(warning.message)) for warning in caught))
 
 
 def _speaks() -> bool:
     """Every rank meets the same errors and warnings, and the first one reports them."""
     return not options.is_under_torchrun() or os.environ["RANK"] == "0"
+
+
+def _with_flags(message: object) -> str:
+    """The classes' advice names their own arguments."""
+    return f"{message} Here, that is --time-step or --horizons." if "time_step=" in str(message) else str(message)
 
 
 def _one_line(kind: str, message: object) -> str:

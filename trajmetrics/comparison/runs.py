@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from trajmetrics._core.tally.scores import Scores, as_blocks
-from trajmetrics._core.tally.subsets import BAD_SUBSET, row_members, sample_members
+from trajmetrics._core.tally.subsets import BAD_SUBSET
 from trajmetrics._core.tensors import as_tensor
 from trajmetrics.comparison.truth import comparable, truth_checksums
 from trajmetrics.metrics.base import TrajectoryMetric
@@ -63,7 +63,7 @@ class Run:
             return
         members = None
         if subset is not None:
-            members, out_of_range = row_members(subset, len(self.metric.columns.subsets), blocks)
+            members, out_of_range = self.metric.columns.members(subset, blocks)
             if out_of_range is not None and out_of_range.any():
                 raise ValueError(f"A row has {BAD_SUBSET}.")
         self.samples += [self._samples(block, members) for block in blocks]
@@ -93,7 +93,7 @@ class Run:
         if block.scene is not None:  # a scene's values go to its first row
             slots = block.scene.flatten().cpu() + 1
             row = row.new_zeros(len(values) + 1).scatter_reduce(0, slots, row, "amin", include_self=False)[1:]
-        own = None if members is None else sample_members(members, block).cpu()
+        own = None if members is None else block.of_rows(members).cpu()
         kept = None if block.kept is None else block.kept.cpu()
         return Samples(tuple(block.keys), values, exists, row + self.rows, own, kept)
 

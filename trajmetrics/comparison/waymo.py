@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from trajmetrics._core.tally.keys import in_subset, key_name
+from trajmetrics._core.tally.keys import in_subset
 from trajmetrics.comparison.means import Means
 from trajmetrics.comparison.runs import Run
 from trajmetrics.leaderboards.waymo import precision
 from trajmetrics.leaderboards.waymo.inputs import TYPES
+from trajmetrics.leaderboards.waymo.metric import RANKED, WaymoMotion
 
-RANKED = ("map", "soft_map")
 #: A resample's precision is read at this many scores at most. Only the interval depends on it.
 THRESHOLDS = 128
 _LABELS = (precision.BEST_MATCH, precision.MISS, precision.FURTHER_MATCH)
@@ -25,26 +25,24 @@ class WaymoKeys(Means):
 
     def __init__(self, runs: Sequence[Run], clusters: Sequence[Tensor], count: int, subset: int | None) -> None:
         super().__init__(runs, clusters, count, subset)
-        config = runs[0].metric.config
-        times = [(step + 1) / config.prediction_steps_per_second for step in config.measurement_steps]  # type: ignore
+        metric = runs[0].metric
+        assert isinstance(metric, WaymoMotion)
         records = [_records(*pair, subset) for pair in zip(runs, clusters)]
         self._types: list[tuple[list[_Precision], Tensor]] = []
         for index, kind in enumerate(TYPES):
-            own = [_Precision(*found, index, count) for found in records if len(found[0])]
+            own = [_Precision(rows, owner, index, count) for rows, owner in records if len(rows)]
             if len(own) == len(runs) and own[0].present.any():
                 present = own[0].present.repeat(len(RANKED))
-                keys = [in_subset(key_name(name, None, seconds), kind) for name in RANKED for seconds in times]
+                keys = [key for name in RANKED for key in metric.means[in_subset(name, kind)]]
                 self.keys += [key for key, has_samples in zip(keys, present.tolist()) if has_samples]
                 self.values = torch.cat([self.values, torch.stack([run.exact[present] for run in own])], 1)
                 self.varies = torch.cat([self.varies, own[0].varies.repeat(len(RANKED))[present]])
                 self._types.append((own, present))
 
-        self._cells: dict[str, list[int]] = {}
-        for column, key in enumerate(self.keys):
-            name, _, kind = key.split("/")
-            for summary in (name, f"{name}/{kind}"):
-                self._cells.setdefault(summary, []).append(column)
-        self._cells = dict(sorted(self._cells.items(), key=lambda item: "/" in item[0]))
+        found = {
+            name: [self.keys.index(key) for key in keys if key in self.keys] for name, keys in metric.means.items()
+        }
+        self._cells = {name: columns for name, columns in found.items() if columns}
         self.keys = [*self._cells, *self.keys]
         self.values = torch.cat([*(self.values[:, c].mean(1, True) for c in self._cells.values()), self.values], 1)
         self.varies = torch.cat([*(self.varies[c].any(0, True) for c in self._cells.values()), self.varies])
@@ -94,7 +92,7 @@ class _Precision:
         for owners, starts in self._bags:
             sums = embedding_bag(owners, weights, starts, mode="sum").t().unflatten(1, (horizons, -1))
             best, misses, further = sums[..., 1:].unflatten(-1, (len(_LABELS), -1)).cumsum(-1).unbind(-2)
-            totals.append(_average_precisions(best, misses, further, sums[..., 0]))
+            totals.append(precision.average_precisions(best, misses, further, sums[..., 0]))
             buckets.append(sums[..., 0] > 0)
         means = torch.stack(totals).double().sum(0) / torch.stack(buckets).sum(0)
         return means.transpose(0, 1).flatten(1) + self._offset
@@ -123,10 +121,3 @@ def _bags(rows: Tensor, owner: Tensor) -> tuple[Tensor, Tensor]:
             sizes.append(ends.diff(prepend=ends.new_zeros(1)))
     lengths = torch.cat(sizes)
     return torch.cat(owners), lengths.cumsum(0) - lengths
-
-
-def _average_precisions(best: Tensor, misses: Tensor, further: Tensor, groups: Tensor) -> Tensor:
-    found = best / torch.stack([best + misses + further, best + misses]).clamp_min(1)
-    envelope = found.flip(-1).cummax(-1).values.flip(-1)
-    gained = best.diff(prepend=best.new_zeros(*best.shape[:-1], 1))
-    return (gained * envelope).sum(-1) / groups.clamp_min(1)

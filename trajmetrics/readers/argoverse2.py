@@ -101,7 +101,8 @@ def _without_copies(modes: Modes, what: str) -> Modes:
         if copies > 1 and _is_near(total, copies) and not (counts % copies).any():
             kept = sorted(row for rows in equal_rows.values() for row in rows[: len(rows) // copies])
         elif len(probs) <= 6 or np.gcd.reduce(counts) == 1:
-            if copies > 1 and _is_near(total, copies) and len(probs) % copies == 0:
+            is_all_ones = copies == len(probs) > 2  # a stand-in for probabilities, more likely than as many versions
+            if copies > 1 and _is_near(total, copies) and len(probs) % copies == 0 and not is_all_ones:
                 raise conflict(f"{what}, whose probabilities sum to {copies},")
             return modes
     return Modes(paths[kept], probs[kept])

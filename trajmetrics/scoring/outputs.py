@@ -53,8 +53,8 @@ def _check(path: Path, inputs: Sequence[Path]) -> None:
     is_like_an_input = path.resolve().suffix.lower() in set(SUFFIXES) - set(_TEXT)
     if path.is_file():
         head = Probe(path).head
-        is_earlier_output = head.startswith(b"file,")
-        in_truth = any(path.resolve().is_relative_to(one.resolve()) for one in inputs) and path.suffix != ".png"
+        is_earlier_output = head.startswith(b"file,") or path.suffix.lower() in (".png", ".pdf", ".svg")
+        in_truth = any(path.resolve().is_relative_to(one.resolve()) for one in inputs)
         holds_points = path.suffix.lower() in _TEXT and _COLUMN_X.search(head)
         is_like_an_input |= any(map(path.samefile, inputs)) or bool(
             (in_truth or holds_points) and not is_earlier_output

@@ -54,9 +54,14 @@ def mean_average_precisions(rows: Tensor) -> tuple[Tensor, Tensor]:
         best, misses, further = (
             (labels == label).cumsum(1)[:, ends].double() for label in (BEST_MATCH, MISS, FURTHER_MATCH)
         )
-        precision = best / torch.stack([best + misses + further, best + misses]).clamp_min(1)
-        envelope = precision.flip(-1).cummax(-1).values.flip(-1)
-        gained = best.diff(prepend=best.new_zeros(horizons, 1))
-        totals += (gained * envelope).sum(-1) / groups.clamp_min(1) + nan_or_zero(labels).sum(1)
+        totals += average_precisions(best, misses, further, groups) + nan_or_zero(labels).sum(1)
         buckets += groups > 0
     return totals / buckets, buckets > 0
+
+
+def average_precisions(best: Tensor, misses: Tensor, further: Tensor, groups: Tensor) -> Tensor:
+    """AP and soft AP `[2, ...]` of `groups` `[...]`, from each label's count down to each score, `[..., scores]`."""
+    precision = best / torch.stack([best + misses + further, best + misses]).clamp_min(1)
+    envelope = precision.flip(-1).cummax(-1).values.flip(-1)
+    gained = best.diff(prepend=best.new_zeros(*best.shape[:-1], 1))
+    return (gained * envelope).sum(-1) / groups.clamp_min(1)

@@ -73,7 +73,9 @@ class _Truth:
         self._x, self._y = x[rows], y[rows]
 
     def unpredicted(self) -> np.ndarray:
-        return np.setdiff1d(self._true_track, self.track)
+        is_predicted = np.zeros(len(self._true_track), bool)
+        is_predicted[self.track[self.track >= 0]] = True
+        return np.flatnonzero(~is_predicted[self._true_track])
 
     def at(self, samples: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The points `[samples, T, 2]` at `times` `[samples, T]`, and whether they were observed."""
