@@ -236,6 +236,10 @@ def test_submissions_that_are_refused(dump, tmp_path):
     ]:
         with pytest.raises(ValueError, match=reason):
             read_submission(dump(contents, tmp_path / "submission.pkl"))
+    first = dump({"predictions": [plans]}, tmp_path / "first.pkl")
+    assert list(read_submission(first, first)) == ["a"]
+    with pytest.raises(ValueError, match="another plan for a"):
+        read_submission(first, dump({"predictions": [{"a": trajectory(np.ones((8, 3)))}]}, tmp_path / "second.pkl"))
 
 
 @pytest.mark.parametrize("layout", ["{log}/unknown/{token}", "{token}/unknown/{token}", "{token}"])

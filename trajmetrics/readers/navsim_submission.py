@@ -7,23 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from trajmetrics.readers.errors import naming
+from trajmetrics.readers.errors import FileError, naming
 from trajmetrics.readers.navsim_cache import STAND_INS, four_seconds
 from trajmetrics.readers.pickles import load_pickle
 
 _FIRST_STAGE = ("predictions", "first_stage_predictions")
 
 
-def is_submission(contents: Any) -> bool:
-    """Whether what a pickle holds is one of NAVSIM's submissions."""
-    return isinstance(contents, dict) and any(key in contents for key in _FIRST_STAGE)
+def read_submission(*paths: Path) -> dict[str, np.ndarray]:
+    """The plan of each token, from one file or its shards: float64 poses `[n, 3]` that divide the next 4 s evenly."""
+    plans: dict[str, np.ndarray] = {}
+    for path in paths:
+        for token, poses in _read(path).items():
+            if not np.array_equal(plans.setdefault(token, poses), poses, equal_nan=True):
+                raise FileError(f"{path}: an earlier file has another plan for {token}")
+    return plans
 
 
-def read_submission(path: Path) -> dict[str, np.ndarray]:
-    """The plan of each token: float64 poses `[n, 3]` that divide the next 4 s evenly."""
+def _read(path: Path) -> dict[str, np.ndarray]:
     contents = load_pickle(path, STAND_INS)
     with naming(path):
-        if not is_submission(contents):
+        if not isinstance(contents, dict) or not any(key in contents for key in _FIRST_STAGE):
             raise ValueError("it is not a NAVSIM submission, which is a dict with the key predictions")
         if any(_seeds(contents.get("second_stage_predictions") or [])):
             raise ValueError(
