@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trajmetrics._core.geometry.boxes import Boxes, boxes_meet, clearance
+from trajmetrics._core.geometry.grid import Points
 from trajmetrics._core.geometry.polygons import points_in_polygons
+from trajmetrics._core.geometry.polylines import arc_length, near_line
 
 GRID_POINTS = st.tuples(st.integers(-5, 5), st.integers(-5, 5))
 
@@ -27,7 +29,11 @@ def plain_inside(point, ring, with_boundary):
     if any(to_segment(point, a, b) < 1e-9 for a, b in sides(ring)):
         return with_boundary
     spanning = [(a, b) for a, b in sides(ring) if (a[1] > point[1]) != (b[1] > point[1])]
-    return sum(a[0] + Fraction(point[1] - a[1], b[1] - a[1]) * (b[0] - a[0]) > point[0] for a, b in spanning) % 2 == 1
+    return (
+        sum(a[0] + Fraction(point[1] - a[1]) / Fraction(b[1] - a[1]) * (b[0] - a[0]) > point[0] for a, b in spanning)
+        % 2
+        == 1
+    )
 
 
 @given(st.lists(st.lists(GRID_POINTS, min_size=3, max_size=8, unique=True), min_size=1, max_size=3), st.booleans())
@@ -38,6 +44,37 @@ def test_points_in_polygons_equal_a_plain_loop(rings, with_boundary):
     x, y = torch.tensor([points], dtype=torch.float64).unbind(-1)
     inside = points_in_polygons(x, y, padded, torch.tensor([list(map(len, rings))]), with_boundary)
     assert inside[0].tolist() == [[plain_inside(point, ring, with_boundary) for ring in rings] for point in points]
+
+
+def test_a_ring_that_goes_to_a_hole_and_back():
+    outside, hole = [(-4, -4), (4, -4), (4, 4), (-4, 4)], [(-2, -2), (2, -2), (2, 2), (-2, 2)]
+    ring = torch.tensor([[[*outside, outside[0], *hole, hole[0]]]])
+    points = [(x, y) for x in range(-5, 6) for y in range(-5, 6)]
+    x, y = torch.tensor([points], dtype=torch.float64).unbind(-1)
+    inside = points_in_polygons(x, y, ring, torch.tensor([[10]]), with_boundary=False)
+    assert inside.flatten().tolist() == [max(abs(x), abs(y)) == 3 for x, y in points]
+
+
+@pytest.mark.parametrize("padding", ["last point", "nan"])
+def test_lines_equal_a_plain_loop(padding):
+    lengths, lines = (2, 17, 70), torch.randn(3, 70, 2, dtype=torch.float64).cumsum(1)
+    lines[2, 20:40] = lines[2, 19]  # more than a whole stretch of no length
+    for line, length in zip(lines, lengths):
+        line[length:] = math.nan if padding == "nan" else line[length - 1]
+    x, y = 3 * torch.randn(2, 3, 150, dtype=torch.float64)
+    arcs, near = [], []
+    for line, length, xs, ys in zip(lines.tolist(), lengths, x.tolist(), y.tolist()):
+        segments = list(zip(line[: length - 1], line[1:length]))
+        for point in zip(xs, ys):
+            gap, index = min((to_segment(point, *segment), index) for index, segment in enumerate(segments))
+            a, b = (complex(*end) for end in segments[index])
+            share = 0 if a == b else min(1, max(0, ((complex(*point) - a) / (b - a)).real))
+            arcs.append(sum(math.dist(*segment) for segment in segments[:index]) + share * abs(b - a))
+            near.append(gap <= 0.5)
+    assert arc_length(x, y, *lines.unbind(-1)).flatten().tolist() == pytest.approx(arcs, abs=1e-8)
+    points = Points(x, y, torch.arange(3)[:, None], torch.stack([x, y, -x, -y]).amin(-1))
+    assert near_line(points, *lines.unbind(-1), 0.5).flatten().tolist() == near
+    assert 20 < sum(near) < 400
 
 
 def outline(box):

@@ -4,9 +4,11 @@ import math
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.helpers import NAN, golden, scored
 from tests.makers_navsim import V1_FIELDS, v1_scenes, v2_scenes
+from tests.test_geometry import outline, plain_clearance, plain_inside, sides
 from trajmetrics.leaderboards.navsim import NavsimEPDMS, NavsimPDM, Scene, comfort, rollout, score_plans, simulate_plans
 from trajmetrics.leaderboards.navsim.ego import Ego, Frame
 from trajmetrics.leaderboards.navsim.road import Road
@@ -332,6 +334,47 @@ def test_the_clocks_jitter_adds_a_sample_of_history():
     clocks = [[0, 500_000, 1_000_000, end] for end in (1_499_900, 1_500_001, 1_500_000)]
     scene = Scene.from_ragged([straight_road(**v2, history_time_us=clock) for clock in clocks])
     assert comfort.history_comfort(states, scene)[:, 0].tolist() == [False, True, False]
+
+
+def test_traffic_lights_equal_a_plain_loop():
+    """Red areas from far smaller than the car to far larger, each red for a while."""
+    angles = torch.arange(5) * 2 * math.pi / 5
+    stars = (
+        torch.stack([angles.cos(), angles.sin()], -1)
+        * (0.5 + torch.rand(40, 5, 1))
+        * 10 ** (2 * torch.rand(40, 1, 1) - 1)
+    )
+    stars += torch.rand(40, 1, 2) * torch.tensor([25, 8]) - torch.tensor([0, 4])
+    red = (torch.arange(41) - torch.randint(41, (40, 1))).abs() < 8
+    fields = {"polygon_layer": [4], "polygon_on_route": [True], "history": torch.zeros(4, 11), "human_plan": STEADY[0]}
+    scene = Scene.from_ragged(
+        [straight_road(**fields, polygon_xy=[s], red_light=r[:, None]) for s, r in zip(stars, red)]
+    )
+
+    def touches(step, star):
+        box = outline((0.5 * step + 1.461, 0, 0, 5.176, 2.297))
+        return plain_inside(box[0], star, True) or any(plain_clearance(box, [a, b]) == 0 for a, b in sides(star))
+
+    rings = [list(map(tuple, star)) for star in stars.tolist()]
+    want = [not any(touches(step, star) for step in range(41) if on[step]) for star, on in zip(rings, red.tolist())]
+    assert 5 < sum(want) < 35
+    assert score_plans(STEADY[None], scene, human_filter=False)["tlc"][:, 0].tolist() == want
+
+
+def test_nothing_is_used_that_deterministic_mode_refuses_on_a_gpu():
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            name = function.__name__.split(".")[0].rstrip("_")
+            assert name not in ("bincount", "histc", "put", "median", "kthvalue")
+            assert name != "cumsum" or not args[0].is_floating_point()
+            assert name != "scatter_reduce" or args[4] in ("amin", "amax")
+            used.add(name)
+            return function(*args, **(kwargs or {}))
+
+    used, (file, scene) = set(), v2_scenes()
+    with Watch():
+        score_plans(file["plan"], scene, previous_states=file["previous_states"])
+    assert {"cumsum", "scatter_reduce"} <= used
 
 
 def test_saved_tensors_keep_their_scores_on_every_route_into_a_batch():
