@@ -278,6 +278,15 @@ def test_one_vocabulary_for_all_scenes_in_any_blocks(scenes, monkeypatch):
     assert_close(score_plans(vocabulary, scene[:4], **options), copied, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("padding", [0, NAN, 1e30, math.inf])
+def test_a_detailed_map_with_any_padding(padding):
+    file, scene = v2_scenes()
+    scene.polygon_xy = torch.nn.functional.pad(scene.polygon_xy, (0, 0, 0, 1000), "replicate")
+    scene.polygon_xy[::2, :, -1] = padding
+    values = score_plans(file["plan"], scene, human_filter=False)
+    check(torch.stack([values[key] for key in V2_PARTS], -1), file["subscores"])
+
+
 def test_a_reward_can_weigh_a_loss():
     file, scene = v1_scenes()
     plan = file["plan"][:2].clone().requires_grad_()

@@ -31,7 +31,7 @@ class Points(NamedTuple):
 
 def meets(rectangles: Tensor, scene: Tensor, bounds: Tensor) -> Tensor:
     """Whether `rectangles` `[4, R]` meet the `bounds` `[4, S]` of their scene. Both hold the lowest x, y, -x and -y."""
-    return (rectangles + bounds.roll(2, 0).gather(1, scene.expand(4, -1))).amax(0) <= 0
+    return bounds.roll(2, 0).gather(1, scene.expand(4, -1)).add_(rectangles).amax(0) <= 0
 
 
 def candidate_pairs(points: Points, rectangles: Tensor, scene: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

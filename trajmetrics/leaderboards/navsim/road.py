@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -12,12 +11,14 @@ from trajmetrics._core.geometry.boxes import TOUCH, Boxes, separation
 from trajmetrics._core.geometry.grid import Points, candidate_pairs, meets
 from trajmetrics._core.geometry.polygons import Outlines, containing
 from trajmetrics._core.geometry.polylines import arc_length, near_line
+from trajmetrics._core.pieces import piece_size
 from trajmetrics._core.tensors import constants
 from trajmetrics.leaderboards.navsim.ego import AXLE_TO_CENTRE, HALF_LENGTH, HALF_WIDTH, Ego, Frame
 from trajmetrics.leaderboards.navsim.scene import CAR_PARK, INTERSECTION, LANE, LANE_CONNECTOR, Scene
 
 CAR_RADIUS = math.hypot(HALF_LENGTH, HALF_WIDTH) + 1e-6
 LANE_DEVIATION, LANE_KEEPING_STEPS = 0.5, 20
+DETAILED_MAP = 2**13  # vertices, from which it pays to pass over whole polygons first
 
 
 class Road:
@@ -31,27 +32,29 @@ class Road:
         self.bounds = self.centres.bounds - CAR_RADIUS
         self.lanes = (scene.polygon_layer == LANE) | (scene.polygon_layer == LANE_CONNECTOR)
         self.centerline = frame.local(*scene.centerline.double().unbind(-1))
-        self.off_road, self.off_route = self._areas()
+        self.off_road, self.off_route, self.in_intersection = self._areas()
 
-    def _areas(self) -> tuple[Tensor, Tensor]:
-        """`[41, S, K]`: is some corner in no drivable polygon, and is the centre in no lane of the route?
+    def _areas(self) -> tuple[Tensor, Tensor, Tensor]:
+        """`[41, S, K]`: a corner is off the road; the centre is off the route; for v2, it is in an intersection.
 
-        One search answers both: to it, the centres and the route's lanes of scene s are a scene of their own, S + s.
+        One search answers all: to it, the route's lanes of scene s and the centres are a scene of their own, S + s.
         """
         layer, count, (x, y) = self.scene.polygon_layer, len(self.scene), self.ego.box().corners()
-        x, y = torch.cat([x, self.ego.x[None]]), torch.cat([y, self.ego.y[None]])
-        scene = self.scenes + constants((0, 0, 0, 0, count), x).view(5, 1, 1, 1)
-        outlines = self._outlines(
-            ((layer >= 0) & (layer <= CAR_PARK)) | (self.lanes & self.scene.polygon_on_route.bool())
-        )
-        outlines.scene.add_(self.lanes.flatten().index_select(0, outlines.polygon), alpha=count)
-        inside = _covered(Points(x, y, scene, torch.cat([self.bounds, self.centres.bounds], 1)), outlines).unbind()
-        return ~(inside[0] & inside[1] & inside[2] & inside[3]), ~inside[4]
-
-    @cached_property
-    def in_intersection(self) -> Tensor:
-        """`[41, S, K]`, of the centre."""
-        return _covered(self.centres, self._outlines(self.scene.polygon_layer == INTERSECTION))
+        shifts = (0, 0, 0, 0, count, 0)[: 5 if self.scene.version == 1 else 6]
+        x, y = (torch.cat([ends, *[at[None]] * (len(shifts) - 4)]) for ends, at in ((x, self.ego.x), (y, self.ego.y)))
+        scene = self.scenes + constants(shifts, x).view(-1, 1, 1, 1)
+        drivable, route = (layer >= 0) & (layer <= CAR_PARK), self.lanes & self.scene.polygon_on_route.bool()
+        outlines = self._outlines(drivable | route, self.bounds)
+        outlines.scene.add_(route.flatten().index_select(0, outlines.polygon), alpha=count)
+        points = Points(x, y, scene, torch.cat([self.bounds, self.centres.bounds], 1))
+        point, polygon = containing(points, outlines, with_boundary=False)
+        inside = route.new_zeros(6, *self.ego.x.shape)
+        if self.scene.version == 2:  # for the last row, only intersections count
+            elsewhere = (layer != INTERSECTION).flatten().index_select(0, polygon)
+            point = point[~(elsewhere & (point >= 5 * self.ego.x.numel()))]
+        inside.view(-1).index_fill_(0, point, True)
+        first, second, third, fourth, on_route, in_intersection = inside.unbind()
+        return ~(first & second & third & fourth), ~on_route, in_intersection
 
     def lanes_at(self, state: Tensor) -> tuple[Tensor, Tensor]:
         """For flat indices into `[41, S, K]`: is the car in several lanes, and is its rear axle in an intersection?"""
@@ -60,7 +63,7 @@ class Road:
         x, y = torch.cat([x, axle.x[None]]), torch.cat([y, axle.y[None]])
         scene, lowest = state // plans % scenes, torch.stack([x, y, -x, -y]).amin(1)
         bounds = x.new_full((4, scenes), torch.inf).scatter_reduce_(1, scene.expand(4, -1), lowest, "amin")
-        outlines = self._outlines((self.lanes | (layer == INTERSECTION)) & (bounds[0, :, None] < torch.inf))
+        outlines = self._outlines((self.lanes | (layer == INTERSECTION)) & (bounds[0, :, None] < torch.inf), bounds)
         point, polygon = containing(Points(x, y, scene, bounds), outlines, with_boundary=False)
         which, is_corner, is_lane = point % len(state), point < 4 * len(state), self.lanes.take(polygon)
         held, corners = (which * layer.numel() + polygon)[is_corner & is_lane].unique(return_counts=True)
@@ -69,9 +72,9 @@ class Road:
         several = torch.zeros_like(state).scatter_add_(0, held // layer.numel(), votes) > 1
         return several, torch.zeros_like(several).index_fill_(0, which[~(is_corner | is_lane)], True)
 
-    def driving_direction(self, except_in_intersections: bool) -> Tensor:
+    def driving_direction(self) -> Tensor:
         """1, 0.5 or 0 by the longest distance driven off the route's lanes within a second, `[S, K]`."""
-        astray = self.off_route & ~self.in_intersection if except_in_intersections else self.off_route
+        astray = self.off_route & ~self.in_intersection
         moves = torch.hypot(self.ego.x.diff(dim=0), self.ego.y.diff(dim=0)).mul_(astray[1:])
         longest = moves.unfold(0, 11, 1).movedim(-1, 0).sum(0).amax(0)
         return ((longest < 2).double() + (longest < 6)) / 2
@@ -92,7 +95,7 @@ class Road:
         """`[S, K]`: the box meets a polygon while it is red, so it has its centre in it or touches an edge."""
         _, scenes, plans = self.ego.x.shape
         red = red_light.bool().transpose(0, 1).flatten(1)
-        outlines = self._outlines(red.any(0).view(scenes, -1))
+        outlines = self._outlines(red.any(0).view(scenes, -1), self.bounds)
         runs = red.new_zeros(scenes * plans)
         if not len(outlines.x):
             return runs.view(scenes, plans)
@@ -115,11 +118,24 @@ class Road:
             runs[open_plans[state[red[state // len(open_plans), outlines.polygon[edge]]] % len(open_plans)]] = True
         return runs.view(scenes, plans)
 
-    def _outlines(self, chosen: Tensor) -> Outlines:
-        x, y, polygon, scene = Outlines.of(self.scene.polygon_xy, self.scene.polygon_len.clamp_min(0) * chosen)
+    def _outlines(self, chosen: Tensor, bounds: Tensor) -> Outlines:
+        """The `chosen` polygons `[S, P]`, in the car's frame. Those outside `bounds` `[4, S]` may be left out."""
+        rings = self.scene.polygon_xy
+        if rings.shape[1:3].numel() > DETAILED_MAP:
+            chosen = self._in_bounds(chosen, bounds)
+        x, y, polygon, scene = Outlines.of(rings, self.scene.polygon_len.clamp_min(0) * chosen)
+        if not math.isfinite(x.sum() + y.sum()):
+            raise ValueError("Scene.polygon_xy has an infinite vertex within polygon_len.")
         return Outlines(*self.frame.local(x, y, scene), polygon, scene)
 
-
-def _covered(points: Points, outlines: Outlines) -> Tensor:
-    point, _ = containing(points, outlines, with_boundary=False)
-    return point.new_zeros(points.x.numel(), dtype=torch.bool).index_fill_(0, point, True).view(points.x.shape)
+    def _in_bounds(self, chosen: Tensor, bounds: Tensor) -> Tensor:
+        """By each ring's bounding box, padding included."""
+        rings, polygon = self.scene.polygon_xy.flatten(0, 1), chosen.flatten().nonzero()[:, 0]
+        size, scene = max(1, piece_size(rings) // (16 * rings.shape[1])), polygon // chosen.shape[1]
+        pieces = (rings.index_select(0, piece).permute(2, 0, 1).contiguous() for piece in polygon.split(size))
+        low, high = torch.cat([torch.stack([xy.amin(-1), xy.amax(-1)]) for xy in pieces], -1).double()
+        middle = (low + high) / 2
+        x, y = self.frame.local(middle[0], middle[1], scene)
+        boxes = Boxes(x, y, self.frame.cos[scene], self.frame.sin[scene], *((high - low) * 0.501 + 1e-6))
+        near = meets(boxes.bounds().nan_to_num_(-1e300), scene, bounds)
+        return chosen.new_zeros(chosen.numel()).index_put_((polygon,), near).view(chosen.shape)

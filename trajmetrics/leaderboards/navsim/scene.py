@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -290,9 +291,8 @@ def _joined(name: str, parts: list[Tensor]) -> Tensor:
     shape = [max(sizes) for sizes in zip(*(part.shape[1:] for part in parts))]
     if all(list(part.shape[1:]) == shape for part in parts):
         return torch.cat(parts)
-    dtype = torch.cat([part.new_empty(0) for part in {part.dtype: part for part in parts}.values()]).dtype
     is_code = name in ("agent_type", "polygon_layer")
-    dtype = torch.int64 if is_code else dtype
+    dtype = torch.int64 if is_code else functools.reduce(torch.promote_types, {part.dtype for part in parts})
     joined, start = parts[0].new_full((sum(map(len, parts)), *shape), -1 if is_code else 0, dtype=dtype), 0
     for part in parts:
         region = (slice(start, start + len(part)), *map(slice, part.shape[1:]))

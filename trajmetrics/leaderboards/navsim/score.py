@@ -89,7 +89,6 @@ def score_plans(
     return dict(zip(KEYS[version], table.unbind(-1)))
 
 
-@needs_float64
 def simulate_plans(plan: Array, scene: Scene, *, time_step: float = 0.5) -> Tensor:
     """The states of the car that tracks each plan with NAVSIM's controller and bicycle model.
 
@@ -100,7 +99,8 @@ def simulate_plans(plan: Array, scene: Scene, *, time_step: float = 0.5) -> Tens
 
     Returns:
         `[S, K, 41, 11]` or `[S, 41, 11]`: states like `Scene.initial_state`, from now to 4 s at 10 Hz, in the frame of
-        the scene. They are the next frame's `previous_states`.
+        the scene. They are float64, so for Apple's GPUs they stay on the host. Pass them as the next frame's
+        `previous_states`.
 
     Example:
         >>> from trajmetrics.leaderboards.navsim import MetricCaches
@@ -108,7 +108,7 @@ def simulate_plans(plan: Array, scene: Scene, *, time_step: float = 0.5) -> Tens
         >>> simulate_plans(scene.human_plan, scene).shape
         torch.Size([1, 41, 11])
     """
-    plan = _on_its_device(plan, check_scene(scene))
+    plan = _on_its_device(where_float64_exists(plan) if isinstance(plan, Tensor) else plan, check_scene(scene))
     plans = check_plan(plan, scene, check_positive("time_step", time_step))
     initial = scene.initial_state.detach().to(plan.device).double()
     states = _simulate(rollout.resample(plans, time_step), initial)
@@ -165,7 +165,12 @@ def score_table(
 def _blocks(plans: Tensor, scene: Scene) -> list[tuple[slice, slice]]:
     """Several whole scenes or part of one, of bounded memory. A scene's own objects and map count as some plans."""
     (scenes, count), limit = plans.shape[:2], max(16, min(piece_size(plans) // 256, 2**16))
-    own = 2 + scene.agent_type.shape[1] // 8 + scene.polygon_len.shape[1] // 16
+    own = (
+        2
+        + scene.agent_type.shape[1] // 8
+        + scene.polygon_len.shape[1] // 16
+        + scene.polygon_xy.shape[1:3].numel() // 2048
+    )
     rows, columns = max(1, limit // (count + own)), max(1, -(-count // max(1, round(count / limit))))
     starts = [(row, column) for row in range(0, scenes, rows) for column in range(0, count, columns)]
     return [(slice(row, row + rows), slice(column, column + columns)) for row, column in starts]
@@ -222,7 +227,7 @@ def score_states(states: Tensor, scene: Scene, frame: Frame) -> dict[str, Tensor
     """The parts, `[S, K]`, of states `[11, 41, S, K]` in the `frame`. If the scene has a reference, it is the last."""
     road = Road(Ego.of(states), scene, frame)
     nc, ttc = collision_scores(road)
-    parts = {"nc": nc, "ttc": ttc, "dac": ~road.off_road.any(0), "ddc": road.driving_direction(scene.version == 2)}
+    parts = {"nc": nc, "ttc": ttc, "dac": ~road.off_road.any(0), "ddc": road.driving_direction()}
     if scene.red_light is None:
         parts["comfort"] = comfort.comfort(states)
     else:
