@@ -28,8 +28,8 @@ class Outlines(NamedTuple):
         flat = rings.flatten()
         x, y = flat.index_select(0, index).double(), flat[1:].index_select(0, index).double()
         if (x + y).sum().isnan():
-            real = ~(x + y).isnan()
-            x, y, polygon = x[real], y[real], polygon[real]
+            real = (x + y).isnan().logical_not_().nonzero()[:, 0]
+            x, y, polygon = (values.index_select(0, real) for values in (x, y, polygon))
         return cls(x, y, polygon, polygon.div(max(1, rings.shape[1]), rounding_mode="trunc"))
 
     def following(self) -> Tensor:
@@ -90,9 +90,20 @@ def _settle_boundary(inside: Tensor, touches: Tensor, with_boundary: bool) -> Te
 def points_in_polygons(x: Tensor, y: Tensor, rings: Tensor, lengths: Tensor, with_boundary: bool) -> Tensor:
     """Booleans `[S, Q, P]` for finite float64 points `[S, Q]` and `rings` `[S, P, V, 2]` of `lengths` `[S, P]`."""
     inside = torch.zeros(x.numel(), rings.shape[1], dtype=torch.bool, device=x.device)
-    if inside.numel():
+    if inside.numel() and rings.shape[2]:
         bounds = torch.stack([x.amin(1), y.amin(1), -x.amax(1), -y.amax(1)])
         points = Points(x, y, torch.arange(len(x), device=x.device).unsqueeze(1), bounds)
-        point, polygon = containing(points, Outlines.of(rings, lengths), with_boundary)
-        inside[point, polygon % rings.shape[1]] = True
+        point, polygon = containing(points, Outlines.of(rings, _needed(rings, lengths, bounds)), with_boundary)
+        column = torch.arange(rings.shape[1], device=x.device).repeat(len(x)).index_select(0, polygon)
+        inside.view(-1).index_fill_(0, column.add_(point, alpha=rings.shape[1]), True)
     return inside.view(*x.shape, rings.shape[1])
+
+
+def _needed(rings: Tensor, lengths: Tensor, bounds: Tensor) -> Tensor:
+    """The `lengths` without padding by NaN or the last vertex, and 0 for the rings that lie outside `bounds`."""
+    xy = rings.movedim(-1, 0).to(torch.float64, copy=True, memory_format=torch.contiguous_format)
+    lowest = torch.cat([xy.neg().nan_to_num_(torch.inf).amin(-1), xy.nan_to_num_(torch.inf).amin(-1)])
+    # The last vertex that differs from the final one. Here NaN has become infinite, and the difference of two is none.
+    differs = (xy - xy[..., -1:]).abs_().nan_to_num_(0).amax(0).sign_()
+    used = differs.mul_(torch.arange(2, xy.shape[-1] + 2, device=xy.device).double()).amax(-1).long().clamp_min_(1)
+    return lengths.minimum(used) * ((lowest + bounds.unsqueeze(-1)).amax(0) <= 0)
