@@ -47,7 +47,7 @@ def candidate_pairs(points: Points, rectangles: Tensor, scene: Tensor) -> Iterat
     # The grid spans only what points and rectangles share, so that one wild point does not coarsen it.
     span = torch.zeros_like(points.bounds).scatter_reduce_(1, index, rectangles, "amin", include_self=False)
     side = math.isqrt(points.x.numel() // scenes)
-    columns, rows = min(3 * side + 1, 1024), min(side // 5 + 1, 64)
+    columns, rows = min(2 * side + 1, 1024), min(side // 12 + 1, 64)
     shape = constants((columns - 0.01, rows - 0.01), span, span.dtype).unsqueeze(1)
     scale = shape / (span[:2] + span[2:]).neg_().clamp_min_(1e-6)
     starts, scales = (span[:2] - 1.001 / scale).unbind(), scale.unbind()
@@ -59,13 +59,10 @@ def candidate_pairs(points: Points, rectangles: Tensor, scene: Tensor) -> Iterat
 
     left, right = cell(torch.stack([rectangles[0], -rectangles[2]]), 0, scene)
     bottom, top = cell(torch.stack([rectangles[1], -rectangles[3]]), 1, scene)
-    width, first = right - left + 1, (scene * rows + bottom) * columns + left
-    areas = (width * (top - bottom + 1).clamp_min_(0)).clamp_min_(0).long()
-    owner = torch.repeat_interleave(areas)
-    within = torch.arange(len(owner), device=owner.device) - (areas.cumsum(0) - areas).index_select(0, owner)
-    width = width.index_select(0, owner)
-    cells = first.index_select(0, owner) + within + within.div(width, rounding_mode="trunc") * (columns - width)
-    owner = owner.index_select(0, cells.int().sort(stable=True).indices)
+    strip, row = all_ranges(scene * rows + bottom, (top - bottom + 1).clamp_min_(0).long())
+    width = (right - left + 1).clamp_min_(0).long().index_select(0, strip)
+    owner, cells = all_ranges(row.mul_(columns).add_(left.index_select(0, strip)), width)
+    owner = strip.index_select(0, owner.index_select(0, cells.int().sort(stable=True).indices))
     # Not bincount, which deterministic mode refuses on CUDA.
     counts = cells.new_zeros(scenes * rows * columns).scatter_add_(0, cells, torch.ones_like(cells))
     offsets = counts.cumsum(0) - counts
@@ -74,3 +71,10 @@ def candidate_pairs(points: Points, rectangles: Tensor, scene: Tensor) -> Iterat
     homes = homes.add_((points.scene * (rows * columns)).int()).flatten()
     for point, entry in ragged_ranges(offsets.index_select(0, homes), counts.index_select(0, homes), 16):
         yield point, owner.index_select(0, entry)
+
+
+def all_ranges(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Every pair `(i, starts[i] + j)` with `j < counts[i]`, at once."""
+    owner = torch.repeat_interleave(counts)
+    shifts = (starts + counts).sub_(counts.cumsum(0))
+    return owner, shifts.index_select(0, owner).add_(torch.arange(len(owner), device=owner.device))

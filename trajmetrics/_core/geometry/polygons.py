@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trajmetrics._core.geometry.grid import Points, candidate_pairs, meets
+from trajmetrics._core.geometry.grid import Points, all_ranges, candidate_pairs, meets
 
 
 class Outlines(NamedTuple):
@@ -21,11 +21,9 @@ class Outlines(NamedTuple):
     @classmethod
     def of(cls, rings: Tensor, lengths: Tensor) -> Outlines:
         """From `rings` `[S, P, V, 2]` of `lengths` `[S, P]` vertices. NaN is padding too."""
-        lengths = lengths.flatten().long()
-        polygon = torch.repeat_interleave(lengths)
-        shifts = torch.arange(len(lengths), device=rings.device) * rings.shape[2] - lengths.cumsum(0) + lengths
-        index = torch.arange(len(polygon), device=rings.device).add_(shifts.index_select(0, polygon)).mul_(2)
-        flat = rings.flatten()
+        starts = torch.arange(lengths.numel(), device=rings.device) * rings.shape[2]
+        polygon, index = all_ranges(starts, lengths.flatten().long())
+        flat, index = rings.flatten(), index.mul_(2)
         x, y = flat.index_select(0, index).double(), flat[1:].index_select(0, index).double()
         if (x + y).sum().isnan():
             real = (x + y).isnan().logical_not_().nonzero()[:, 0]
