@@ -8,7 +8,9 @@ import pickle
 import runpy
 import shutil
 import struct
+import subprocess
 import sys
+import time
 import types
 
 import numpy as np
@@ -300,6 +302,19 @@ def test_labelling_goes_on_where_it_stopped(vocabulary, damaged, tmp_path):
     np.save(vocabulary, np.load(vocabulary)[::-1])
     with pytest.raises(ValueError, match="another vocabulary"):
         label_vocabulary(vocabulary, V1, out)
+
+
+def test_a_killed_run_leaves_no_worker_and_no_stump(tmp_path):
+    for number in range(30):
+        shutil.copytree(next(V1.glob("synthetic_empty/*/*")), tmp_path / "caches" / str(number))
+    np.save(tmp_path / "large.npy", official(V1)["plan"][0].repeat(60, 1, 1).numpy())
+    words = ["label", tmp_path / "large.npy", "--truth", tmp_path / "caches", "--out", tmp_path / "out", "--workers=2"]
+    with subprocess.Popen([sys.executable, "-m", "trajmetrics", *words], cwd=ROOT, stdout=subprocess.PIPE) as run:
+        while run.poll() is None and not any(tmp_path.glob("out/*.npz")):
+            time.sleep(0.01)
+        run.kill()
+        assert not run.communicate(timeout=60)[0]  # the pipe closes only when the workers have ended too
+    assert {np.load(path)["pdms"].shape for path in tmp_path.glob("out/*.npz")} == {(2880,)}
 
 
 def test_ranks_share_the_scenes(vocabulary, tmp_path, monkeypatch):

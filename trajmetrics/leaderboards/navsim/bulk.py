@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -67,10 +69,17 @@ def further_processes(workers: int) -> int:
 def in_batches(
     work: Callable[[Sequence[str]], Result], tokens: Sequence[str], size: int, workers: int, done: int = 0
 ) -> Iterator[Result]:
-    """`work` of each `size` tokens, in order. A `DataLoader` runs it: its workers end if this process is killed."""
+    """`work` of each `size` tokens, in order. It runs in `workers` further processes, or in this one."""
     batches = _Batches(work, [tokens[start : start + size] for start in range(0, len(tokens), size)])
     with torch.device("cpu"):  # the loader draws a seed on the default device
-        loader = DataLoader(batches, None, num_workers=workers, collate_fn=_as_it_is, generator=torch.Generator())
+        loader = DataLoader(
+            batches,
+            None,
+            num_workers=workers,
+            collate_fn=_as_it_is,
+            worker_init_fn=end_with_parent,
+            generator=torch.Generator(),
+        )
         results = iter(loader)
     interval = 0.1 if sys.stderr.isatty() else 10  # a job's log gets progress too, but less often
     with tqdm(total=done + len(tokens), initial=done, unit="scene", delay=1, mininterval=interval) as bar:
@@ -88,6 +97,16 @@ class _Batches(Dataset[Any]):
 
     def __getitem__(self, index: int) -> Any:
         return self.work(self.batches[index])
+
+
+def end_with_parent(_worker: int) -> None:
+    """After a kill, a `DataLoader`'s worker would wait for ever to hand over its last result."""
+
+    def watch(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, args=(multiprocessing.parent_process(),), daemon=True).start()
 
 
 def _as_it_is(result: Result) -> Result:
