@@ -110,7 +110,7 @@ def read_cache(path: Path | str) -> CachedScene:
 
 def four_seconds(trajectory: Any) -> np.ndarray:
     """The poses `[n, 3]` of one of NAVSIM's `Trajectory` objects that divide the next 4 s evenly."""
-    poses, interval = np.asarray(trajectory.poses, np.float64), float(trajectory.trajectory_sampling.interval_length)
+    poses, interval = np.array(trajectory.poses, np.float64), float(trajectory.trajectory_sampling.interval_length)
     count = round(4 / interval) if interval >= 0.01 else 0
     if poses.ndim != 2 or poses.shape[1] != 3 or len(poses) < count or not abs(count * interval - 4) < 1e-6:
         raise ValueError(f"a plan needs poses (n, 3) up to 4 s, got {poses.shape} at intervals of {interval:g} s")
@@ -133,7 +133,7 @@ def _state(state: Any) -> list[float]:
 
 def _reference(cache: Any) -> dict[str, np.ndarray]:
     if hasattr(cache, "pdm_progress"):
-        return {"reference_progress": np.asarray(cache.pdm_progress, np.float64).reshape(1)}
+        return {"reference_progress": np.array(cache.pdm_progress, np.float64).reshape(1)}
     states = cache.trajectory.args[0][:STEPS]
     times = np.diff([state._time_point.time_us for state in states])
     if len(states) < STEPS or np.abs(times - 100_000).max() > 1000:

@@ -85,7 +85,7 @@ def matched(
 
 
 def _at_10_hz(poses: np.ndarray) -> Tensor:
-    return rollout.resample(torch.from_numpy(poses.copy()), SECONDS / len(poses))[:, 1:].t()
+    return rollout.resample(torch.from_numpy(poses), SECONDS / len(poses))[:, 1:].t()
 
 
 def write_result_table(
