@@ -9,16 +9,9 @@ import torch
 from torch import Tensor
 
 from trajmetrics._core.inputs.options import check_positive
+from trajmetrics.leaderboards.navsim.fields import RED_LIGHT_ONLY, STATIC, STEPS, check_precision
 from trajmetrics.leaderboards.navsim.rollout import DT
-from trajmetrics.leaderboards.navsim.scene import (
-    RED_LIGHT_ONLY,
-    STATIC,
-    STEPS,
-    Scene,
-    check_precision,
-    history_times,
-    objects_present,
-)
+from trajmetrics.leaderboards.navsim.scene import Scene, history_times, objects_present
 
 Weights = Union[Mapping[str, float], Sequence[float], None]
 SECONDS = (STEPS - 1) * DT

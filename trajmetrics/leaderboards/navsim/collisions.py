@@ -12,9 +12,10 @@ from trajmetrics._core.geometry.boxes import TOUCH, Boxes, separation
 from trajmetrics._core.pieces import piece_size
 from trajmetrics._core.tensors import constants
 from trajmetrics.leaderboards.navsim.ego import AXLE_TO_CENTRE, HALF_LENGTH, Ego, Frame
+from trajmetrics.leaderboards.navsim.fields import AGENT_STEPS, STATIC, STEPS
 from trajmetrics.leaderboards.navsim.road import Road
 from trajmetrics.leaderboards.navsim.rollout import DT
-from trajmetrics.leaderboards.navsim.scene import AGENT_STEPS, STATIC, STEPS, Scene, objects_present
+from trajmetrics.leaderboards.navsim.scene import Scene, objects_present
 
 LOOK_AHEADS = (0, 3, 6, 9)  # in steps; 0 is the collision itself
 STOPPED, MOVING = 0.05, 0.005  # m/s: for blame, and for the time to collision

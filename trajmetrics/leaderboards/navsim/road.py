@@ -14,7 +14,8 @@ from trajmetrics._core.geometry.polylines import arc_length, near_line
 from trajmetrics._core.pieces import piece_size
 from trajmetrics._core.tensors import constants
 from trajmetrics.leaderboards.navsim.ego import AXLE_TO_CENTRE, HALF_LENGTH, HALF_WIDTH, Ego, Frame
-from trajmetrics.leaderboards.navsim.scene import CAR_PARK, INTERSECTION, LANE, LANE_CONNECTOR, Scene
+from trajmetrics.leaderboards.navsim.fields import CAR_PARK, INTERSECTION, LANE, LANE_CONNECTOR
+from trajmetrics.leaderboards.navsim.scene import Scene
 
 CAR_RADIUS = math.hypot(HALF_LENGTH, HALF_WIDTH) + 1e-6
 LANE_DEVIATION, LANE_KEEPING_STEPS = 0.5, 20

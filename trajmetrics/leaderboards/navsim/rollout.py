@@ -13,7 +13,7 @@ from torch import Tensor
 
 from trajmetrics._core.pieces import piece_size
 from trajmetrics._core.tensors import cached, constants
-from trajmetrics.leaderboards.navsim.scene import STEPS
+from trajmetrics.leaderboards.navsim.fields import STEPS
 
 DT = 0.1
 WHEEL_BASE = 3.089

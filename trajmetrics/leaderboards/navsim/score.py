@@ -23,8 +23,9 @@ from trajmetrics.leaderboards.navsim.checks import (
 )
 from trajmetrics.leaderboards.navsim.collisions import collision_scores
 from trajmetrics.leaderboards.navsim.ego import Ego, Frame
+from trajmetrics.leaderboards.navsim.fields import STEPS
 from trajmetrics.leaderboards.navsim.road import Road
-from trajmetrics.leaderboards.navsim.scene import STEPS, Scene
+from trajmetrics.leaderboards.navsim.scene import Scene
 
 KEYS = {
     1: ("pdms", "nc", "dac", "ttc", "comfort", "ep", "ddc"),
