@@ -107,6 +107,62 @@ MAKERS = {
 }
 
 
+_K = [{"k": 2}]
+_FORECAST = [*_K, {"only_xy": False}]
+_SUMMARY = [{"disable_summary": True}]
+_HORIZONS = [{"timestep_horizons": (2, 7)}, {"timestep_horizons": (2, 7), "time_step": 0.5}]
+_DISPLACEMENT = [*_FORECAST, *_SUMMARY, *_HORIZONS]
+_OBSTACLES = [*_K, {"radius": 4.0}, {"size": (4, 2)}]
+#: For each class, every option of its own at a value that changes its results.
+OPTIONS = {
+    **dict.fromkeys(("ADE", "FDE", "MinAHE", "MinFHE"), _DISPLACEMENT),
+    "MinADE": [*_DISPLACEMENT, {"select": "fde"}, {"select": "horizon"}],
+    **dict.fromkeys(("MinFDE", "DisplacementMetrics"), (*_DISPLACEMENT, {"select": "ade"}, {"select": "fde"})),
+    "MissRate": [*_DISPLACEMENT, {"threshold": 1.0}, {"at": "worst"}, {"inclusive": True}],
+    **dict.fromkeys(("BrierMinADE", "BrierMinFDE"), (*_FORECAST, *_SUMMARY, {"k": 2, "renormalise": True})),
+    **dict.fromkeys(("JointMinADE", "JointMinFDE"), _FORECAST),
+    "AgentCollisionRate": [*_K, {"threshold": 3.0}, {"between_steps": True}, {"per_scene": True}],
+    "MixtureNLL": [{"count_unobserved": True}],
+    "PredictiveNLL": [*_SUMMARY, *_HORIZONS, {"distribution": "laplace"}],
+    "CollisionRate": _OBSTACLES,
+    "CloseEncounterRate": [*_OBSTACLES, {"margin": 3.0}],
+    "OffRoadRate": [*_K, {"size": (4, 2)}],
+    "MaxJerk": [{"dt": 0.5}, {"only_xy": False}],
+    "PDMScore": [{"weights": (1, 2, 3)}],
+    "CornerDistance": [*_SUMMARY, {"dims": (1, 2, 3)}],
+    **dict.fromkeys(("Argoverse", "NuScenes"), (*_FORECAST, {"miss_threshold": 5.0})),
+    "ArgoverseMultiWorld": [*_FORECAST, {"miss_threshold": 1.0}, {"collision_threshold": 3.0}],
+    "EthUcy": [{"only_xy": False}],
+    "WaymoMotion": [
+        {"max_predictions": 2},
+        {"measurement_steps": (3, 9, 15)},
+        {"lateral_miss_thresholds": (0.1, 0.2, 0.3)},
+        {"longitudinal_miss_thresholds": (0.1, 0.2, 0.3)},
+        {"speed_bounds": (0.1, 0.2)},
+        {"speed_scales": (2, 3)},
+        {"track_steps_per_second": 5, "prediction_steps_per_second": 1},
+    ],
+    **makers_navsim.OPTIONS,
+    **makers_driving.OPTIONS,
+}
+
+
+def fitted(inputs, options):
+    """The inputs with what makes these options matter: a third channel, boxes, or an error of exactly 2 m."""
+    changed = dict(inputs)
+    if "size" in options:
+        changed["path"] = torch.nn.functional.pad(inputs["path"], (0, 1), value=0.3)
+        if "obstacles" in inputs:
+            changed["obstacles"] = torch.nn.functional.pad(inputs["obstacles"], (0, 3), value=2.0)
+    if "only_xy" in options:
+        for name in inputs.keys() & {"pred_xyz", "gt_xyz", "path"}:
+            changed[name] = torch.cat([inputs[name], 3 * torch.randn_like(inputs[name][..., :1])], -1)
+    if "inclusive" in options:
+        changed["gt_xyz"] = torch.zeros_like(inputs["gt_xyz"])
+        changed["pred_xyz"] = torch.tensor([2.0, 0.0]).expand_as(inputs["pred_xyz"])
+    return changed
+
+
 def new(cls, **options):
     return cls(**makers_driving.REQUIRED_OPTIONS.get(cls.__name__, {}) | options)
 

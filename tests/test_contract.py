@@ -1,6 +1,7 @@
 """The five promises of every exported Metric, in one process. Several ranks: test_contract_ranks.py."""
 
 import copy
+import inspect
 import pickle
 import warnings
 
@@ -10,9 +11,9 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchmetrics import MetricCollection
 
-from tests.catalogue import CLASSES, MAY_READ_SIZES, apply, batch, new, rows, subset_shape
+from tests.catalogue import CLASSES, MAY_READ_SIZES, OPTIONS, apply, batch, fitted, new, rows, subset_shape
 from tests.helpers import floats, ignore_advice, needs_cuda, scored
-from trajmetrics import MetricWarning, compare
+from trajmetrics import ForecastMetric, MetricWarning, compare
 
 pytestmark = [pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__), ignore_advice]
 
@@ -67,9 +68,116 @@ def test_strides_change_no_bit(cls):
 
 
 def test_working_in_pieces_gives_the_same_bits(cls, request):
-    whole = result(cls)
+    inputs, options = batch(cls, 23), {"subsets": ("a", "b"), "error_bars": True}
+    inputs["subset"] = torch.randint(-1, 2, subset_shape(inputs))
+    whole = scored(new(cls, **options), **inputs)
     request.getfixturevalue("small_pieces")
-    assert result(cls) == whole
+    assert scored(new(cls, **options), **inputs) == pytest.approx(whole, rel=0, abs=0, nan_ok=True)
+
+
+def test_every_option_changes_the_result_and_the_identity(cls):
+    tried = OPTIONS.get(cls.__name__, [])
+    own = [vars(base)["__init__"] for base in cls.__mro__[:2] if "__init__" in vars(base) and base is not ForecastMetric]
+    parameters = inspect.signature(own[0]).parameters.values()
+    named = {p.name for p in parameters if p.default is not p.empty} - {"time_step"}
+    assert named <= {name for options in tried for name in options}
+    for options in tried:
+        *given, last = options
+        inputs = batch(cls, 23, variant=0 if cls.__name__ == "WaymoMotion" else 1)
+        changed, plain = new(cls, **options), new(cls, **{name: options[name] for name in given if cls.__name__ != "WaymoMotion"})
+        fitting = fitted(inputs, options)
+        assert scored(changed, **fitting) != scored(plain, **(inputs if last == "size" else fitting)), options
+        with pytest.raises(ValueError, match="options differ"):
+            plain.merge_state(changed)
+
+
+def test_the_direction_of_better(cls):
+    higher = cls.__name__ in ("NavsimEPDMS", "NavsimPDM", "PDMScore", "WaymoE2E")
+    assert new(cls).higher_is_better is (None if cls.__name__ == "WaymoMotion" else higher)
+
+
+def test_16_bit_predictions_score_as_their_float32_values(cls):
+    inputs = batch(cls)
+    first = next(iter(inputs))
+    coarse = inputs[first].bfloat16()
+    want = scored(new(cls), **inputs | {first: coarse.float()})
+    assert scored(new(cls), **inputs | {first: coarse}) == pytest.approx(want, rel=1e-6, nan_ok=True)
+
+
+def test_a_synced_metric_takes_no_batch(cls):
+    metric = filled(cls, distributed_available_fn=lambda: True, dist_sync_fn=lambda state, group: [state])
+    with metric.sync_context():
+        for call in (metric.update, metric):
+            with pytest.raises(RuntimeError, match="synced"):
+                call(**batch(cls))
+    assert floats(metric.compute()) == result(cls)
+
+
+READERS = {
+    "metric_state": lambda metric: metric,
+    "clone": lambda metric: metric.clone(),
+    "pickle": lambda metric: pickle.loads(pickle.dumps(metric)),
+    "merge_state": lambda metric: (other := new(type(metric)), other.merge_state(metric))[0],
+    "state_dict": lambda metric: (other := new(type(metric)), other.load_state_dict(metric.state_dict()))[0],
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_nothing_that_reads_the_state_can_tell_that_batches_wait(cls, reader):
+    inputs, waiting, at_once = batch(cls, 9), new(cls), new(cls)
+    waiting.persistent(True)
+    reused = apply(torch.clone, rows(inputs, slice(3)))
+    for start in (0, 3, 6):
+        part = rows(inputs, slice(start, start + 3))
+        reused |= {name: reused[name].copy_(v) if torch.is_tensor(v) else v for name, v in part.items()}
+        waiting.update(**reused)
+    apply(torch.Tensor.zero_, {name: value for name, value in reused.items() if torch.is_tensor(value)})
+    at_once.update(**inputs)
+    states = [m.metric_state for m in (READERS[reader](waiting), at_once)]
+    joined = [{name: torch.cat(s) if isinstance(s, list) else s for name, s in state.items()} for state in states]
+    assert_close(*joined, rtol=0, atol=0, equal_nan=True)
+
+
+def test_reset_and_discarding_drop_their_batches(cls):
+    metric = filled(cls)
+    metric.update(**batch(cls, seed=1))
+    metric.reset()
+    metric.update(**batch(cls))
+    metric.discarding = True
+    metric.update(**batch(cls, seed=2))
+    own = floats(metric(**batch(cls, seed=3)))
+    metric.discarding = False
+    assert own == pytest.approx(floats(new(cls)(**batch(cls, seed=3))), nan_ok=True)
+    assert (floats(metric.compute()), metric.update_count) == (result(cls), 1)
+
+
+def test_twins_in_a_collection_count_each_batch_once(cls):
+    collection, alone = MetricCollection({"one": new(cls), "two": new(cls)}), new(cls)
+    for seed, call in enumerate(["update", "update", "__call__", "update", "__call__"]):
+        getattr(collection, call)(**batch(cls, 3, seed=seed))
+        alone.update(**batch(cls, 3, seed=seed))
+    want = floats(alone.compute())
+    assert floats(collection.compute()) == {f"{name}_{key}": v for name in collection for key, v in want.items()}
+
+
+def test_scalar_picks_a_key(cls):
+    for key, value in list(result(cls).items())[::7]:
+        metric = new(cls, scalar=key)
+        assert metric.compute().isnan()
+        assert metric(**batch(cls)).item() == metric.compute().item() == value
+    with pytest.raises(ValueError, match="scalar"):
+        new(cls, scalar="no such key")
+
+
+def test_an_additive_mask_is_refused(cls):
+    inputs = batch(cls)
+    if "valid_mask" not in inputs:
+        pytest.skip("takes no mask")
+    additive = torch.zeros(inputs["valid_mask"].shape).masked_fill(~inputs["valid_mask"].bool(), -torch.inf)
+    with pytest.warns(MetricWarning, match="additive"):
+        values = scored(new(cls), **apply(torch.nan_to_num, inputs) | {"valid_mask": additive})
+    assert values.keys() == result(cls).keys()
+    assert all(value != value for value in values.values())
 
 
 def test_no_data_gives_no_keys_and_no_warning(cls):
@@ -96,6 +204,7 @@ def test_update_and_forward_never_wait_for_the_device(cls):
     inputs["subset"] = torch.zeros(subset_shape(inputs), dtype=torch.int64)
     metric = new(cls, subsets=("a", "b"), error_bars=True)
     with HostTraffic() as traffic:
+        metric.update(**inputs)
         metric.update(**inputs)
         keys = metric(**inputs).keys()
     assert not traffic.found
@@ -179,7 +288,7 @@ def test_state_dict_and_merge_state(cls):
     assert floats(merged.compute()) == scored(metric, **batch(cls, seed=1))
     with pytest.raises(ValueError, match="state"):
         new(cls, error_bars=True).merge_state(metric)
-    with pytest.raises(RuntimeError, match="Unexpected key"):
+    with pytest.raises(RuntimeError, match=rf"saved by {cls.__name__}\(.*into {cls.__name__}\(.*error_bars=True"):
         new(cls, error_bars=True).load_state_dict(metric.state_dict())
 
 

@@ -1,14 +1,19 @@
 """The contract on real process groups: idle, uneven and differently shaped ranks."""
 
+import warnings
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.catalogue import CLASSES, apply, batch, new
-from tests.helpers import floats, needs_cuda, on_x_axis, scored
+from tests.helpers import NAN, floats, ignore_advice, needs_cuda, on_x_axis, scored
 from tests.ranks import on_ranks
-from trajmetrics import ADE
+from trajmetrics import ADE, FDE, DisplacementMetrics, MetricWarning, MissRate
+from trajmetrics.leaderboards import WaymoMotion
 from trajmetrics.distributed import EvalSampler
+
+pytestmark = ignore_advice
 
 # The (items, variant) of each batch, for each rank.
 SCHEDULES = {
@@ -32,8 +37,60 @@ def feed(call, cls, schedule, rank):
         call(**batch(cls, items, variant, seed=10 * rank + step))
 
 
+def disagreements(rank):
+    def one(*errors):
+        return on_x_axis(errors)[:, None], torch.zeros(len(errors), 1, 2)
+
+    results, pairs = {}, {"order": [ADE(), FDE()], "size": [ADE(), DisplacementMetrics(k=(1, 2), error_bars=True)]}
+    for name, metrics in (pairs | {"options": [MissRate(), MissRate(threshold=1)]}).items():
+        for metric in metrics:
+            metric.update(*one(2.0))
+        with pytest.raises(ValueError, match="same order"):
+            metrics[rank > 0].compute()
+        results[name] = floats(metrics[0].compute())
+
+    gathered, apart = MissRate(error_bars=True), MissRate(error_bars=True)
+    with pytest.warns(MetricWarning, match="sync_on_compute=False"):
+        results["gathered"] = scored(gathered, *one(1.0, 4.0))
+    return results | {"equal rates": scored(apart, *one(1.0 / 2**rank, 4.0 * 2**rank))}
+
+
+def resumed(rank):
+    metric, loaded = WaymoMotion(), WaymoMotion()
+    metric.persistent(True)
+    metric.update(**batch(WaymoMotion, seed=rank))
+    with metric.sync_context():
+        saved = metric.state_dict()
+    if rank == 0:
+        loaded.load_state_dict(saved)
+    return scored(loaded, **batch(WaymoMotion, seed=10 + rank))
+
+
+class WithOwnStates(ADE):
+    def __init__(self):
+        super().__init__()
+        self.add_state("most_rows", torch.tensor(0), dist_reduce_fx="max")
+        self.add_state("rows", [], dist_reduce_fx="cat")
+
+    def update(self, pred, gt):
+        super().update(pred, gt)
+        self.most_rows = self.most_rows.clamp_min(len(pred))
+        self.rows.append(torch.tensor([len(pred)]))
+
+    def compute(self):
+        return super().compute(), self.most_rows.item(), self.rows.tolist()
+
+
+def own_states(rank):
+    metric = WithOwnStates()
+    metric.update(torch.ones(3 + rank, 1, 2), torch.ones(3 + rank, 1, 2))
+    return metric.compute()[1:]
+
+
 def work(rank, world_size):
     results = {}
+    warnings.simplefilter("ignore")
+    warnings.simplefilter("error", MetricWarning)
     for cls in CLASSES:
         for schedule in SCHEDULES:
             metric = new(cls)
@@ -52,6 +109,7 @@ def work(rank, world_size):
     for index in EvalSampler(errors):
         sampled.update(errors[index], torch.zeros(1, 2))
     results["sampled"] = floats(sampled.compute())
+    results |= disagreements(rank) | {"resumed": resumed(rank), "own state": own_states(rank)}
     results["local"] = scored(local, on_x_axis([rank]), torch.zeros(1, 2))
     return results
 
@@ -84,6 +142,30 @@ def test_compute_runs_one_collective_and_can_be_repeated(ranks, cls):
 def test_the_sampler_repeats_nothing_and_sync_can_be_turned_off(ranks):
     assert [results["sampled"] for results in ranks] == [{"ade": 2}] * len(ranks)
     assert [results["local"] for results in ranks] == [{"ade": rank} for rank in range(len(ranks))]
+
+
+def test_ranks_that_compute_different_metrics_are_refused_and_lose_nothing(ranks):
+    for results in ranks:
+        assert (results["order"], results["size"], results["options"]) == ({"ade": 2}, {"ade": 2}, {"miss_rate": 0})
+
+
+def test_the_same_samples_on_every_rank_give_no_count_but_equal_rates_do(ranks):
+    for results in ranks:
+        refused = {"miss_rate": 0.5, "miss_rate_sem": NAN, "miss_rate_n": NAN}
+        assert results["gathered"] == pytest.approx(refused, nan_ok=True)
+        assert results["equal rates"]["miss_rate_n"] == 2 * len(ranks)
+
+
+def test_a_state_saved_while_synced_goes_on(ranks):
+    metric = WaymoMotion()
+    for seed in [*range(len(ranks)), *range(10, 10 + len(ranks))]:
+        metric.update(**batch(WaymoMotion, seed=seed))
+    assert [results["resumed"] for results in ranks] == [floats(metric.compute())] * len(ranks)
+
+
+def test_a_subclass_reduces_its_own_states_as_it_declares(ranks):
+    rows = list(range(3, 3 + len(ranks)))
+    assert [results["own state"] for results in ranks] == [(max(rows), rows)] * len(ranks)
 
 
 def work_on_cuda(rank, world_size):

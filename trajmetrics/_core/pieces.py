@@ -30,7 +30,7 @@ def in_pieces(
     if is_compiling() or elements <= piece_size(first) or axis == batch_ndim or needs_grad(*tensors):
         return function(*tensors)
     total = first.shape[axis]
-    step = max(1, total * piece_size(first) // elements)
+    step = -(-total // -(-elements // piece_size(first)))  # equal pieces: each has a fixed cost
     results: list[Any] = []
     for start in range(0, total, step):
         rows = min(step, total - start)

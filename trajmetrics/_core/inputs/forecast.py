@@ -78,14 +78,14 @@ def check_forecast(
         check_channels_last(pred_shape, "pred_xyz")
 
     scores = check_scores(probs, logits, pred_shape[:-2], pred)
-    expanded = not modes and len(batch) > 0 and batch[-1] > 1 and gt.stride(-3) == 0 and gt.stride(-2) != 0
-    if scores is not None and not modes and (len(batch) > 1 or expanded):
+    expanded = len(modes) == 0 and len(batch) > 0 and batch[-1] > 1 and gt.stride(-3) == 0 and gt.stride(-2) != 0
+    if scores is not None and len(modes) == 0 and (len(batch) > 1 or expanded):
         raise ValueError(
             f"Mode scores were given, but pred_xyz {tuple(pred_shape)} has no mode axis beside gt_xyz "
             f"{tuple(gt_shape)}. If the truth is repeated for each mode, pass it once: gt_xyz[..., 0, :, :]. "
             "For one mode, leave the scores out, or give both an axis for it: pred_xyz.unsqueeze(-3)."
         )
-    samples, groups, count = batch.numel(), modes[0] if len(modes) == 2 else 1, modes[-1] if modes else 1
+    samples, groups, count = batch.numel(), modes[0] if len(modes) == 2 else 1, modes[-1] if len(modes) else 1
     mask = None
     if valid_mask is not None:
         mask = check_shape(valid_mask, "valid_mask", gt_shape[:-1], "[*batch, T], like gt_xyz without D", pred)

@@ -42,12 +42,12 @@ def not_a_mask(mask: Tensor | None) -> dict[str, Tensor]:
 
 
 def repeated_truth(forecast: Forecast) -> dict[str, Tensor]:
-    """Marks ``[S]``, or an error if strides show it. ``[B, K, T, D]`` twice reads as K agents of one mode each, and no mode would be chosen.
+    """Marks ``[S]``, or an error if strides show it. ``[B, K, T, D]`` twice reads as K agents of one mode each.
 
     A truth of all zeros is not marked: it is padding, or agents that stand still in their own frames.
     """
     batch = forecast.batch_shape
-    if forecast.mode_shape or len(batch) < 2 or batch[-1] < 2:
+    if len(forecast.mode_shape) > 0 or len(batch) < 2 or batch[-1] < 2:
         return {}
     if forecast.truth_is_expanded:
         raise ValueError(f"gt_xyz has {REPEATED_TRUTH}.")
