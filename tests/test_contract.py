@@ -77,14 +77,19 @@ def test_working_in_pieces_gives_the_same_bits(cls, request):
 
 def test_every_option_changes_the_result_and_the_identity(cls):
     tried = OPTIONS.get(cls.__name__, [])
-    own = [vars(base)["__init__"] for base in cls.__mro__[:2] if "__init__" in vars(base) and base is not ForecastMetric]
+    own = [
+        vars(base)["__init__"] for base in cls.__mro__[:2] if "__init__" in vars(base) and base is not ForecastMetric
+    ]
     parameters = inspect.signature(own[0]).parameters.values()
     named = {p.name for p in parameters if p.default is not p.empty} - {"time_step"}
     assert named <= {name for options in tried for name in options}
     for options in tried:
         *given, last = options
         inputs = batch(cls, 23, variant=0 if cls.__name__ == "WaymoMotion" else 1)
-        changed, plain = new(cls, **options), new(cls, **{name: options[name] for name in given if cls.__name__ != "WaymoMotion"})
+        changed, plain = (
+            new(cls, **options),
+            new(cls, **{name: options[name] for name in given if cls.__name__ != "WaymoMotion"}),
+        )
         fitting = fitted(inputs, options)
         assert scored(changed, **fitting) != scored(plain, **(inputs if last == "size" else fitting)), options
         with pytest.raises(ValueError, match="options differ"):

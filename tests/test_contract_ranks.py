@@ -10,8 +10,8 @@ from tests.catalogue import CLASSES, apply, batch, new
 from tests.helpers import NAN, floats, ignore_advice, needs_cuda, on_x_axis, scored
 from tests.ranks import on_ranks
 from trajmetrics import ADE, FDE, DisplacementMetrics, MetricWarning, MissRate
-from trajmetrics.leaderboards import WaymoMotion
 from trajmetrics.distributed import EvalSampler
+from trajmetrics.leaderboards import WaymoMotion
 
 pytestmark = ignore_advice
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import trajmetrics as tm
 from tests.catalogue import batch
-from tests.helpers import NAN, floats, golden, on_x_axis, scored
+from tests.helpers import NAN, floats, on_x_axis, scored
 from trajmetrics import MetricWarning, breakdowns
 from trajmetrics import functional as F
 
@@ -26,7 +26,9 @@ def test_heading_errors_equal_a_plain_loop():
             want.append((np.mean(turns), turns[-1]))
     values = scored(tm.MinAHE(k=3), **inputs) | scored(tm.MinFHE(k=3), **inputs)
     assert list(values.values()) == pytest.approx(np.mean(want, 0).tolist(), rel=1e-6)
-    assert {key: v.nanmean().item() for key, v in F.compute_heading_errors(**inputs, k=3).items()} == pytest.approx(values)
+    assert {key: v.nanmean().item() for key, v in F.compute_heading_errors(**inputs, k=3).items()} == pytest.approx(
+        values
+    )
 
 
 def test_headings_wrap_and_a_nan_in_any_mode_shows():
@@ -76,7 +78,9 @@ def test_quantiles_equal_numpys_within_one_percent(count, size):
     errors, subset = size * (2 * torch.randn(count)).exp() * (torch.rand(count) > 0.1), torch.arange(count) % 2
     metric, other = (tm.FDE(quantiles=levels, subsets=("even", "odd"), error_bars=True) for _ in range(2))
     for i, part in enumerate(torch.arange(count).split(7)):
-        (other if i % 3 else metric).update(on_x_axis(errors[part, None]), torch.zeros(len(part), 1, 2), subset=subset[part])
+        (other if i % 3 else metric).update(
+            on_x_axis(errors[part, None]), torch.zeros(len(part), 1, 2), subset=subset[part]
+        )
     metric.merge_state(other)
     values = floats(metric.compute())
     for key, samples in {"fde": errors, "fde/subset=even": errors[::2]}.items():

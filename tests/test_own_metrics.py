@@ -39,7 +39,10 @@ class Four(tm.ForecastMetric):
     names, final_names = ("ade", "fde"), ("fde",)
 
     def per_sample(self, errors):
-        return {"fde": errors.at_ends(errors.per_step).mean(-2), "ade": errors.mean_over_steps(errors.per_step).mean(-2)}
+        return {
+            "fde": errors.at_ends(errors.per_step).mean(-2),
+            "ade": errors.mean_over_steps(errors.per_step).mean(-2),
+        }
 
 
 def errors(*values):
@@ -56,7 +59,9 @@ def test_a_short_metric_gets_masks_k_horizons_and_subsets():
 
 def test_a_dict_gives_each_name_its_own_samples():
     inputs, options = batch(tm.ADE, variant=2), {"k": 3, "error_bars": True}
-    assert scored(Four(**options), **inputs) == scored(tm.ADE(**options), **inputs) | scored(tm.FDE(**options), **inputs)
+    assert scored(Four(**options), **inputs) == scored(tm.ADE(**options), **inputs) | scored(
+        tm.FDE(**options), **inputs
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,7 +95,16 @@ class Plain:
 
 @pytest.mark.parametrize(
     "make",
-    [float, torch.tensor, np.float32, Plain, lambda v: [v], lambda v: {"v": v}, lambda v: torch.full((500,), v), lambda v: lambda: v],
+    [
+        float,
+        torch.tensor,
+        np.float32,
+        Plain,
+        lambda v: [v],
+        lambda v: {"v": v},
+        lambda v: torch.full((500,), v),
+        lambda v: lambda: v,
+    ],
 )
 def test_arguments_of_any_kind_tell_metrics_apart_by_their_content(make):
     assert Within(make(2.0)).state_name == Within(radius=make(2.0)).state_name != Within(make(3.0)).state_name

@@ -31,7 +31,9 @@ def test_channels_first(channels, steps):
             call(pred, gt)
 
 
-@pytest.mark.parametrize(("steps", "pred_channels", "gt_channels"), [(2, 3, 3), (2, 5, 5), (2, 7, 2), (1, 9, 9), (5, 7, 7)])
+@pytest.mark.parametrize(
+    ("steps", "pred_channels", "gt_channels"), [(2, 3, 3), (2, 5, 5), (2, 7, 2), (1, 9, 9), (5, 7, 7)]
+)
 def test_few_steps_of_more_channels_are_lawful(steps, pred_channels, gt_channels):
     pred, gt = torch.randn(4, 6, steps, pred_channels), torch.randn(4, steps, gt_channels)
     assert scored(tm.MinADE(), pred, gt) == scored(tm.MinADE(), pred[..., :2], gt[..., :2])
