@@ -15,11 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_arguments(parser, "FILE", "a submission, arrays or a table; several, or a folder, are one run's shards")
     parser.add_argument("--plot", type=Path, metavar="PNG", help="draw the result")
     parser.add_argument("--per-sample", type=Path, metavar="CSV", help="write each sample's values")
+    parser.add_argument("--navsim-csv", type=Path, metavar="CSV", help="write NAVSIM's own table of a submission")
 
 
 def run(args: argparse.Namespace) -> None:
     with options.request_of(args) as request:
-        metric, values, scored, skipped = jobs.score(args.files, request, args.per_sample, args.plot)
+        metric, values, scored, skipped = jobs.score(args.files, request, args.per_sample, args.plot, args.navsim_csv)
         if not is_first_rank(request):
             return
     if args.json:

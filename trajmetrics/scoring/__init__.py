@@ -24,8 +24,8 @@ def score_files(
         truth: The file or folder of the ground truth, unless the predictions carry it.
         benchmark: Whose rules apply, such as `"waymo"` or `"ethucy"`. A submission implies its own.
         **options: The command's options, spelt with underscores: `k`, `horizons`, `time_step`, `select`, `subsets`,
-            `rename` (a dict), `split`, `allow_missing`, `workers`, `device`, `per_sample` and `plot`. With
-            `distributed=True`, all ranks of the default process group call this together and share the work.
+            `rename` (a dict), `split`, `allow_missing`, `workers`, `device`, `per_sample`, `plot` and `navsim_csv`.
+            With `distributed=True`, all ranks of the default process group call this together and share the work.
 
     Returns:
         The dict that `--json` prints: each key's value, with `_sem` and `_n`. NaN is None.
@@ -45,7 +45,7 @@ def score_files(
     from trajmetrics.scoring.jobs import score, without_nan  # late: `import trajmetrics` needs no NumPy
     from trajmetrics.scoring.request import Request
 
-    outputs = {name: options.pop(name, None) for name in ("per_sample", "plot")}
+    outputs = {name: options.pop(name, None) for name in ("per_sample", "plot", "navsim_csv")}
     if "timestep_horizons" in options:  # as the classes spell it
         options["horizons"] = options.pop("timestep_horizons")
     paths = [predictions] if isinstance(predictions, (str, os.PathLike)) else predictions

@@ -31,9 +31,13 @@ class Comparison(NamedTuple):
     by_scene: bool
 
 
-def score(paths: Sequence[Any], request: Request, per_sample: Any = None, plot: Any = None) -> Result:
+def score(
+    paths: Sequence[Any], request: Request, per_sample: Any = None, plot: Any = None, navsim_csv: Any = None
+) -> Result:
     run = SavedRun(paths, request)
-    outputs = Outputs(per_sample, plot, run.files, request.truth)
+    if navsim_csv is not None and run.format.module != "navsim":
+        raise ValueError(f"--navsim-csv is for a NAVSIM submission, and {run.files[0]} is {run.format.name}.")
+    outputs = Outputs(per_sample, plot, navsim_csv, run.files, request.truth)
     scored = total = 0
     for measured in run.open():
         batch, blocks = measured.batch, measured.blocks
@@ -48,6 +52,7 @@ def score(paths: Sequence[Any], request: Request, per_sample: Any = None, plot: 
     values = {key: value.item() for key, value in run.metric.compute().items() if not key.startswith(run.omitted)}
     if is_first_rank(request):
         outputs.write(run.metric, values, run.omitted)
+        outputs.write_navsim_csv(values, run.ledger)
     return Result(run.metric, values, scored, total - scored)
 
 

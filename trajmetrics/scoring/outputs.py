@@ -16,7 +16,7 @@ from trajmetrics.readers.errors import naming
 from trajmetrics.scoring.per_sample import PerSample
 from trajmetrics.scoring.probe import Probe
 from trajmetrics.scoring.recognition import SUFFIXES
-from trajmetrics.scoring.sources import Batch
+from trajmetrics.scoring.sources import Batch, Ledger
 
 _TEXT = (".csv", ".tsv", ".txt")
 _COLUMN_X = re.compile(rb'(^|[,;\t| ])"?x"?[,;\t| ]', re.IGNORECASE | re.MULTILINE)
@@ -25,17 +25,19 @@ _COLUMN_X = re.compile(rb'(^|[,;\t| ])"?x"?[,;\t| ]', re.IGNORECASE | re.MULTILI
 class Outputs:
     """The per-sample table and the plot. Their paths are checked before anything is read."""
 
-    def __init__(self, per_sample: Any, plot: Any, inputs: Sequence[Path], truth: Path | None) -> None:
+    def __init__(self, per_sample: Any, plot: Any, navsim_csv: Any, inputs: Sequence[Path], truth: Path | None) -> None:
         self.table_path, self.plot_path = (None if path is None else Path(path) for path in (per_sample, plot))
-        if self.table_path and self.plot_path and self.table_path.resolve() == self.plot_path.resolve():
-            raise ValueError(f"{self.plot_path}: --plot and --per-sample need a file each")
-        for path in filter(None, (self.table_path, self.plot_path)):
+        self.navsim_path = None if navsim_csv is None else Path(navsim_csv)
+        paths = list(filter(None, (self.table_path, self.plot_path, self.navsim_path)))
+        if len({path.resolve() for path in paths}) < len(paths):
+            raise ValueError(f"{paths[-1]}: --navsim-csv, --plot and --per-sample need a file each")
+        for path in paths:
             with naming(path):
                 _check(path, [*inputs, *filter(None, [truth])])
         self.table, self.figure = PerSample(), self.plot_path and _figure(self.plot_path)
 
     def add(self, batch: Batch, blocks: Sequence[Scores]) -> None:
-        if self.table_path:
+        if self.table_path or self.navsim_path:
             self.table.add(batch, blocks)
 
     def write(self, metric: TrajectoryMetric, values: Mapping[str, float], omitted: tuple[str, ...]) -> None:
@@ -47,13 +49,31 @@ class Outputs:
                 metric.plot(values, self.figure.add_subplot())
                 self.figure.savefig(path, format=self.plot_path.suffix[1:] or "png", dpi=150)
 
+    def write_navsim_csv(self, values: Mapping[str, float], ledger: Ledger) -> None:
+        if self.navsim_path:
+            from trajmetrics.leaderboards.navsim.submission import write_result_table
+            from trajmetrics.scoring.formats.navsim import FAILED, NO_PLAN
+
+            scores = {
+                token: {key: column.data[row].item() for key, column in columns.items()}
+                for labels, columns in self.table.batches
+                for row, token in enumerate(labels["token"].tolist())
+            }
+            left_out = [token for problem in (NO_PLAN, FAILED) for token in ledger.left_out.get(problem, ())]
+            with _whole(self.navsim_path) as path, path.open("w", newline="", encoding="utf-8") as file:
+                write_result_table(file, scores, values, left_out)
+
 
 def _check(path: Path, inputs: Sequence[Path]) -> None:
     # By its kind too: in `--plot shard*.npz` the first shard is no input.
     is_like_an_input = path.resolve().suffix.lower() in set(SUFFIXES) - set(_TEXT)
     if path.is_file():
         head = Probe(path).head
-        is_earlier_output = head.startswith(b"file,") or path.suffix.lower() in (".png", ".pdf", ".svg")
+        is_earlier_output = head.startswith((b"file,", b",token,valid,")) or path.suffix.lower() in (
+            ".png",
+            ".pdf",
+            ".svg",
+        )
         in_truth = any(path.resolve().is_relative_to(one.resolve()) for one in inputs)
         holds_points = path.suffix.lower() in _TEXT and _COLUMN_X.search(head)
         is_like_an_input |= any(map(path.samefile, inputs)) or bool(

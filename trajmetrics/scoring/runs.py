@@ -17,6 +17,7 @@ from trajmetrics.scoring.recognition import find_files, recognise
 from trajmetrics.scoring.repeats import new_rows
 from trajmetrics.scoring.request import Request
 from trajmetrics.scoring.sources import Ledger
+from trajmetrics.scoring.table import BENCHMARKS
 
 
 class SavedRun:
@@ -30,9 +31,10 @@ class SavedRun:
 
     def open(self, for_comparison: bool = False) -> Iterator[Measured]:
         """The batches. From here on, `metric` and `omitted` are final."""
-        ledger = Ledger(self.files[0], self.request.allow_missing)
+        ledger = self.ledger = Ledger(self.files[0], self.request.allow_missing)
         source = self.format.open(self.files, self.request, self.benchmark, ledger)
         ledger.check()
+        self.benchmark = BENCHMARKS[source.benchmark] if source.benchmark else self.benchmark
         self.metric, self.omitted = self.benchmark.build(self.request, source.defaults), source.omitted
         return self._batches(Measurer(source, self.metric, self.benchmark, self.request, ledger, for_comparison))
 

@@ -82,6 +82,7 @@ class Source(NamedTuple):
         predicted: Scenarios that some part must add to `Ledger.found`, where only reading shows what the truth holds.
         omitted: How the names of those keys begin that these files cannot give.
         defaults: Options of the metric that the files imply.
+        benchmark: The name of the benchmark, where only the truth shows it.
     """
 
     parts: Sequence[Any]
@@ -90,6 +91,7 @@ class Source(NamedTuple):
     predicted: Collection[str] = ()
     omitted: tuple[str, ...] = ()
     defaults: Mapping[str, Any] = {}
+    benchmark: str | None = None
 
 
 def in_chunks(items: Sequence[Item], size: int) -> list[Sequence[Item]]:

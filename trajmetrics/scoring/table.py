@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trajmetrics.leaderboards import Argoverse, ArgoverseMultiWorld, EthUcy, NavsimPDM, NuScenes, WaymoMotion
-from trajmetrics.leaderboards.navsim import Scene
+from trajmetrics.leaderboards.navsim import NavsimEPDMS, Scene
 from trajmetrics.metrics.displacement import DisplacementMetrics
 from trajmetrics.scoring.benchmarks import METRIC_OPTIONS, Benchmark
 from trajmetrics.scoring.probe import Probe
@@ -37,6 +37,7 @@ BENCHMARKS = {
         Benchmark("ethucy", EthUcy, steps=range(1, 13), whole_scenes=True),
         Benchmark("waymo", WaymoMotion, _WAYMO_OP, ()),
         Benchmark("navsim", NavsimPDM, ("plan",), (), options=("time_step",), bundle=Scene),
+        Benchmark("navsim-v2", NavsimEPDMS, ("plan",), ("previous_states",), options=("time_step",), bundle=Scene),
     )
 }
 
@@ -73,7 +74,7 @@ FORMATS = (
         "a file of arrays",
         "arrays",
         (".npz", ".pt", ".pth"),
-        (None, "argoverse", "argoverse-multiworld", "nuscenes", "ethucy", "waymo", "navsim"),
+        (None, "argoverse", "argoverse-multiworld", "nuscenes", "ethucy", "waymo", "navsim", "navsim-v2"),
         truth=None,
         options=("subsets", "rename"),
         has_content=lambda probe: probe.suffix in (".npz", ".pt", ".pth"),
@@ -102,6 +103,14 @@ FORMATS = (
         ("argoverse",),
         truth="the folder of sequences",
         has_content=lambda probe: probe.head.startswith(b"\x89HDF"),
+    ),
+    Format(
+        "a NAVSIM submission",
+        "navsim",
+        (),
+        ("navsim",),
+        truth="the folder of metric caches, or a pack",
+        has_content=lambda probe: probe.head.startswith(b"\x80") and b"predictions" in probe.head,
     ),
     Format(
         "MTR's result.pkl",
