@@ -116,8 +116,10 @@ _OBSTACLES = [*_K, {"radius": 4.0}, {"size": (4, 2)}]
 #: For each class, every option of its own at a value that changes its results.
 OPTIONS = {
     **dict.fromkeys(("ADE", "FDE", "MinAHE", "MinFHE"), _DISPLACEMENT),
-    "MinADE": [*_DISPLACEMENT, {"select": "fde"}, {"select": "horizon"}],
-    **dict.fromkeys(("MinFDE", "DisplacementMetrics"), (*_DISPLACEMENT, {"select": "ade"}, {"select": "fde"})),
+    "MinADE": [*_DISPLACEMENT, {"select": "fde"}, {"time_step": 0.1, "select": "horizon"}],
+    **dict.fromkeys(
+        ("MinFDE", "DisplacementMetrics"), (*_DISPLACEMENT, {"select": "ade"}, {"time_step": 0.1, "select": "fde"})
+    ),
     "MissRate": [*_DISPLACEMENT, {"threshold": 1.0}, {"at": "worst"}, {"inclusive": True}],
     **dict.fromkeys(("BrierMinADE", "BrierMinFDE"), (*_FORECAST, *_SUMMARY, {"k": 2, "renormalise": True})),
     **dict.fromkeys(("JointMinADE", "JointMinFDE"), _FORECAST),

@@ -1,4 +1,3 @@
-import dataclasses
 import math
 import socket
 import subprocess
@@ -8,8 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-
-from trajmetrics.leaderboards.navsim import Scene
 
 ROOT = Path(__file__).parent.parent
 NAN = math.nan
@@ -40,11 +37,6 @@ def golden(name, dtype=torch.float64):
         arrays = {key: file[key] for key in file.files}
     tensors = {key: torch.from_numpy(array) for key, array in arrays.items() if array.dtype.kind != "U"}
     return arrays | {key: t.to(dtype) if t.dtype == torch.float32 else t for key, t in tensors.items()}
-
-
-def navsim_scenes():
-    file = golden("planning_navsim_scenes")
-    return file, Scene(**{field.name: file[field.name] for field in dataclasses.fields(Scene)})
 
 
 def python(*args, cwd=ROOT, check=True):

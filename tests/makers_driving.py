@@ -33,6 +33,9 @@ def rated_frames(items, variant):
 
 
 MAKERS = {"NuScenesPlanning": nuscenes_plans, "WaymoE2E": rated_frames}
-OPTIONS = {"NuScenesPlanning": [{"protocol": "uniad"}, {"protocol": "stp3"}]}
+OPTIONS = {
+    "WaymoE2E": [{"subsets": ("a",), "cluster_mean": True}],
+    "NuScenesPlanning": [{"protocol": "uniad"}, {"protocol": "stp3"}],
+}
 REQUIRED_OPTIONS = {"NuScenesPlanning": {"protocol": "vad"}}
 MAY_READ_SIZES = set()

@@ -7,6 +7,7 @@ import warnings
 
 import pytest
 import torch
+import torch._dynamo
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torchmetrics import MetricCollection
@@ -82,6 +83,7 @@ def test_every_option_changes_the_result_and_the_identity(cls):
     ]
     parameters = inspect.signature(own[0]).parameters.values()
     named = {p.name for p in parameters if p.default is not p.empty} - {"time_step"}
+    named -= {"select"} if cls.__name__ in ("ADE", "FDE") else set()  # they choose no mode
     assert named <= {name for options in tried for name in options}
     for options in tried:
         *given, last = options
@@ -90,7 +92,7 @@ def test_every_option_changes_the_result_and_the_identity(cls):
             new(cls, **options),
             new(cls, **{name: options[name] for name in given if cls.__name__ != "WaymoMotion"}),
         )
-        fitting = fitted(inputs, options)
+        fitting = fitted(inputs, options) | ({"subset": ["a"] * 23} if "subsets" in options else {})
         assert scored(changed, **fitting) != scored(plain, **(inputs if last == "size" else fitting)), options
         with pytest.raises(ValueError, match="options differ"):
             plain.merge_state(changed)

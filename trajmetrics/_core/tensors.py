@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable, Sequence
-from functools import lru_cache, wraps
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union
+from contextlib import nullcontext
+from functools import cached_property, lru_cache, wraps
+from typing import TYPE_CHECKING, Any, TypeVar, Union
 
 import torch
 from torch import Tensor
@@ -31,18 +32,16 @@ def cached(function: Callable[..., Result]) -> Callable[..., Result]:
     return lookup
 
 
-class lazy(Generic[Result]):
-    """``functools.cached_property`` without its lock, which ``torch.compile`` cannot trace."""
+if TYPE_CHECKING:
+    lazy = cached_property
+else:
 
-    def __init__(self, function: Callable[[Any], Result]) -> None:
-        self.function, self.name, self.__doc__ = function, function.__name__, function.__doc__
+    class lazy(cached_property):
+        """Without the lock that it has before Python 3.12, which ``torch.compile`` cannot trace."""
 
-    def __get__(self, instance: Any, owner: Any = None) -> Result:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value = self.function(instance)
-        setattr(instance, self.name, value)
-        return value
+        def __init__(self, function: Callable) -> None:
+            super().__init__(function)
+            self.lock = nullcontext()
 
 
 def as_tensor(value: Any, name: str, like: Tensor | None = None, coordinates: bool = False) -> Tensor:

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser, files: str, files_help: str) 
     add("--device", default="cpu", help="such as cuda (default: cpu)")
     add("--rename", metavar="OLD=NEW,...", help="other names for arrays or columns")
     add("--split", choices=SPLITS, help="of nuScenes (default: val)")
+    add("--model", metavar="ID", help="the judge of LingoQA, or its folder (default: wayveai/Lingo-Judge)")
     add("--allow-missing", action="store_true", help="score the samples that both the predictions and the truth have")
     add("--workers", type=int, default=1, metavar="N", help="processes that share the shards; 0 for one on each core")
 

@@ -2,7 +2,7 @@
 
 from trajmetrics.leaderboards.argoverse import Argoverse, ArgoverseMultiWorld
 from trajmetrics.leaderboards.eth_ucy import EthUcy
-from trajmetrics.leaderboards.navsim import NavsimPDM
+from trajmetrics.leaderboards.navsim import NavsimEPDMS, NavsimPDM
 from trajmetrics.leaderboards.nuscenes import NuScenes
 from trajmetrics.leaderboards.nuscenes_planning import NuScenesPlanning
 from trajmetrics.leaderboards.waymo import WaymoMotion
@@ -12,6 +12,7 @@ __all__ = [
     "Argoverse",
     "ArgoverseMultiWorld",
     "EthUcy",
+    "NavsimEPDMS",
     "NavsimPDM",
     "NuScenes",
     "NuScenesPlanning",

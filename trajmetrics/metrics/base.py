@@ -102,20 +102,18 @@ class TrajectoryMetric(ExactState):
         inputs: dict[Any, Any] = dict(enumerate(args), **kwargs)
         if subset is not None:
             inputs["subset"] = without_names(subset, self.columns.subsets)
-        if not self.stages or self._has_other_states:
-            self._add(inputs)
-            return
-        self._refuse_if_synced()
-        stage = self._stage
-        rows = stage.fits(inputs) or stage.fits(inputs := _arrays_as_tensors(inputs))
-        if rows:
+        stage, may_wait = self._stage, self.stages and not self._has_other_states
+        if may_wait and (rows := stage.fits(inputs) or stage.fits(inputs := _arrays_as_tensors(inputs))):
+            self._refuse_if_synced()
             self.check_values(inputs)
             if not stage.add(inputs, rows):
                 self._score_staged()
                 stage.add(inputs, rows)
             return
         self._score_staged()
-        if self._add(inputs):
+        scores = self.measure(*_positional(inputs), **_named(inputs))
+        self._add(inputs, scores)
+        if may_wait and as_blocks(scores)[0].input_shape:  # it has a batch axis
             stage.expect(inputs, self.needed_parts)
 
     def accumulate(self, scores: Scores | Sequence[Scores], subset: Subset | None = None) -> None:
@@ -188,26 +186,16 @@ class TrajectoryMetric(ExactState):
         options = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
         return "; ".join(filter(None, (options, self.convention)))
 
-    def _add(self, inputs: Mapping[Any, Any]) -> bool:
-        """Score a batch now. Returns whether it has a batch axis."""
-        args = [value for name, value in inputs.items() if isinstance(name, int)]
-        kwargs = {name: value for name, value in inputs.items() if isinstance(name, str) and name != "subset"}
-        scores = self.measure(*args, **kwargs)
+    def _add(self, inputs: Mapping[Any, Any], scores: Scores | Sequence[Scores]) -> None:
         checksum = ranks.checksum(inputs.values(), self.table) if self.columns.error_bars else 0
         self.accumulate(scores, inputs.get("subset"))
         vars(self)["_checksum"] = self._checksum + checksum
-        return bool(as_blocks(scores)[0].input_shape)
 
     def _score_staged(self) -> None:
         stage = self._stage
         if stage.ends:
-            with torch.no_grad():
-                inputs, waiting, stage.ends = stage.joined(), stage.ends, []
-                try:
-                    self._add(inputs)
-                except BaseException:  # such as Ctrl-C, or lack of memory
-                    stage.ends = waiting
-                    raise
+            with torch.no_grad(), stage.emptied() as inputs:
+                self._add(inputs, self.measure(*_positional(inputs), **_named(inputs)))
 
     def batch_values(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """`forward`, but always the whole dict."""
@@ -219,6 +207,14 @@ class TrajectoryMetric(ExactState):
         if self.scalar is None:
             return values
         return values[self.scalar] if self.scalar in values else torch.full((), torch.nan, device=self.device)
+
+
+def _positional(inputs: Mapping[Any, Any]) -> list[Any]:
+    return [value for name, value in inputs.items() if isinstance(name, int)]
+
+
+def _named(inputs: Mapping[Any, Any]) -> dict[str, Any]:
+    return {name: value for name, value in inputs.items() if isinstance(name, str) and name != "subset"}
 
 
 def _arrays_as_tensors(inputs: dict[Any, Any]) -> dict[Any, Any]:

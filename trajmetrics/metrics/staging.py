@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -54,16 +55,22 @@ class Stage:
         self.ends.append(stop)
         return True
 
-    def joined(self) -> dict[int | str, Any]:
-        """The waiting batches as one."""
+    @contextmanager
+    def emptied(self) -> Iterator[dict[Any, Any]]:
+        """The waiting batches as one. If their scoring fails, as on Ctrl-C, they go on waiting."""
         assert self.layout is not None
-        rows = self.ends[-1]
+        ends, buffers = self.ends, self.buffers
         inputs: dict[Any, Any] = {
-            name: self.buffers[name][:rows] if name in self.buffers else None for name, *_ in self.layout
+            name: buffers[name][: ends[-1]] if name in buffers else None for name, *_ in self.layout
         }
         if inputs.get("scene_index") is not None:
-            inputs["scene_index"] = _kept_apart(inputs["scene_index"], self.ends)
-        return inputs
+            inputs["scene_index"] = _kept_apart(inputs["scene_index"], ends)
+        self.ends = []
+        try:
+            yield inputs
+        except BaseException:
+            self.ends = ends
+            raise
 
 
 def describe(inputs: dict[int | str, Any]) -> tuple[list[Any] | None, int]:

@@ -24,8 +24,9 @@ def score_files(
         truth: The file or folder of the ground truth, unless the predictions carry it.
         benchmark: Whose rules apply, such as `"waymo"` or `"ethucy"`. A submission implies its own.
         **options: The command's options, spelt with underscores: `k`, `horizons`, `time_step`, `select`, `subsets`,
-            `rename` (a dict), `split`, `allow_missing`, `workers`, `device`, `per_sample`, `plot` and `navsim_csv`.
-            With `distributed=True`, all ranks of the default process group call this together and share the work.
+            `rename` (a dict), `split`, `model`, `allow_missing`, `workers`, `device`, `per_sample`, `plot` and
+            `navsim_csv`. With `distributed=True`, all ranks of the default process group call this together and
+            share the work.
 
     Returns:
         The dict that `--json` prints: each key's value, with `_sem` and `_n`. NaN is None.

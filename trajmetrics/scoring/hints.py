@@ -23,7 +23,7 @@ def warn_of_doubts(path: Path, inputs: Mapping[str, Tensor], request: Request) -
     starts = _first_points(inputs)
     if starts is not None and _in_different_frames(*starts):
         warnings.warn(OTHER_FRAME, stacklevel=1)
-    if "pred_xyz" in inputs:
+    if "gt_xyz" in inputs:
         pred, truth = inputs["pred_xyz"], inputs["gt_xyz"]
         if request.k is not None and pred.ndim > truth.ndim and not inputs.keys() & {"probs", "logits"}:
             warnings.warn("The predictions have no probs or logits: -k takes the first modes.", stacklevel=1)
@@ -39,7 +39,7 @@ def _first_points(inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor] | None:
         seen = inputs["ground_truth_is_valid"][scene, track, 15].bool()
         pred = inputs["prediction_trajectory"][scene, group, 0, 0, 0, :2]
         return pred[seen], inputs["ground_truth_trajectory"][scene, track, 15, :2][seen]
-    if "pred_xyz" not in inputs or not inputs["gt_xyz"].numel():
+    if "gt_xyz" not in inputs or not inputs["gt_xyz"].numel():
         return None
     rows = slice(_ROWS_TO_LOOK_AT if inputs["gt_xyz"].ndim > 2 else None)
     truth = inputs["gt_xyz"][rows][..., 0, :2].reshape(-1, 2)

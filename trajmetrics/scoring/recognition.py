@@ -52,7 +52,9 @@ def recognise(files: Sequence[Path], request: Request) -> tuple[Format, Benchmar
         if request.benchmark not in (None, *kind.benchmarks):
             possible = " or ".join(filter(None, kind.benchmarks))
             raise ValueError(f"{kind.name} is scored as {possible}, not as {request.benchmark}")
-        if refused := [name for name in request.given("subsets", "rename", "split") if name not in kind.options]:
+        if refused := [
+            name for name in request.given("subsets", "rename", "split", "model") if name not in kind.options
+        ]:
             raise ValueError(f"{kind.name} takes no {flag(refused[0])}")
         if kind.truth and request.truth is None:
             raise ValueError(f"{kind.name} needs --truth: {kind.truth}")

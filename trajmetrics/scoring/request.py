@@ -25,6 +25,7 @@ class Request:
     subsets: Sequence[str] | None = None
     rename: Any = None  # a dict of saved names to new ones, once constructed
     split: str | None = None
+    model: str | Path | None = None
     allow_missing: bool = False
     device: str | torch.device = "cpu"
     workers: int = 1

@@ -10,9 +10,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from trajmetrics.leaderboards import Argoverse, ArgoverseMultiWorld, EthUcy, NavsimPDM, NuScenes, WaymoMotion
+from trajmetrics.leaderboards import Argoverse, ArgoverseMultiWorld, EthUcy, NavsimPDM, NuScenes, WaymoE2E, WaymoMotion
 from trajmetrics.leaderboards.navsim import NavsimEPDMS, Scene
 from trajmetrics.metrics.displacement import DisplacementMetrics
+from trajmetrics.metrics.judge import LingoVerdicts
+from trajmetrics.readers.waymo_kinds import is_end_to_end
 from trajmetrics.scoring.benchmarks import METRIC_OPTIONS, Benchmark
 from trajmetrics.scoring.probe import Probe
 from trajmetrics.scoring.request import Request
@@ -36,6 +38,8 @@ BENCHMARKS = {
         Benchmark("nuscenes", NuScenes, options=("k",), steps=(12,)),
         Benchmark("ethucy", EthUcy, steps=range(1, 13), whole_scenes=True),
         Benchmark("waymo", WaymoMotion, _WAYMO_OP, ()),
+        Benchmark("waymo-e2e", WaymoE2E),
+        Benchmark("lingoqa", LingoVerdicts),
         Benchmark("navsim", NavsimPDM, ("plan",), (), options=("time_step",), bundle=Scene),
         Benchmark("navsim-v2", NavsimEPDMS, ("plan",), ("previous_states",), options=("time_step",), bundle=Scene),
     )
@@ -51,7 +55,7 @@ class Format(NamedTuple):
         suffixes: By these its files are found in a folder, and recognised if their content says nothing.
         benchmarks: Those that it can be scored by. The first is implied.
         truth: What `--truth` must name; None if the files may carry their own.
-        options: Which of `subsets`, `rename` and `split` it takes.
+        options: Which of `subsets`, `rename`, `split` and `model` it takes.
         has_content: Whether a file's content is of this format.
     """
 
@@ -78,6 +82,15 @@ FORMATS = (
         truth=None,
         options=("subsets", "rename"),
         has_content=lambda probe: probe.suffix in (".npz", ".pt", ".pth"),
+    ),
+    Format(
+        "a table of LingoQA answers",
+        "lingoqa",
+        (),
+        ("lingoqa",),
+        truth="the parquet file of references",
+        options=("model",),
+        has_content=lambda probe: probe.benchmark == "lingoqa" or b"question_id" in probe.head[:200],
     ),
     Format(
         "an Argoverse 2 submission",
@@ -128,6 +141,14 @@ FORMATS = (
         truth="the dataset's root",
         options=("split",),
         has_content=lambda probe: probe.is_json_list,
+    ),
+    Format(
+        "a Waymo end-to-end submission",
+        "waymo_e2e",
+        (),
+        ("waymo-e2e",),
+        truth="the shards of frames, or their folder",
+        has_content=lambda probe: is_end_to_end(probe.first_member),
     ),
     Format(
         "a Waymo motion submission",

@@ -67,7 +67,7 @@ def means(table: Tensor) -> Tensor:
 
 def standard_errors(table: Tensor) -> Tensor:
     """The standard error of each column's mean; NaN below two samples."""
-    rows = table.double()
+    rows = table[:10].double()
     whole, mixed, fraction = (rows[4:7] * SCALE + rows[7:]).unbind()
     count = rows[COUNT]
     mean_square = (whole + mixed * (2 / SCALE) + fraction / SCALE**2) / count

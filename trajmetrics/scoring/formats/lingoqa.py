@@ -33,7 +33,7 @@ def open_run(files: Sequence[Path], request: Request, benchmark: Benchmark, ledg
     )
     ledger.check()
     rows = [(key, question, answers[key]) for key, question in questions.items() if key in answers]
-    judge = AnswerJudge(DEFAULT_MODEL)
+    judge = AnswerJudge(request.model or DEFAULT_MODEL)
     return Source(in_chunks(rows, QUESTIONS_AT_ONCE), partial(_judged, judge, request.device))
 
 
