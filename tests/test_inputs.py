@@ -30,7 +30,7 @@ def test_results_are_shaped_like_the_prediction(pred, gt):
         ((8, 6, 60, 2), (8, 110, 2), "history"),
         ((8, 6, 60, 2), (8, 1, 60, 2), "size 1"),
         ((8, 60, 2), (8, 6, 60, 2), "swapped"),
-        ((8, 25, 6, 2), (8, 25, 2), r"broadcasts. If pred_xyz has its modes after time, use \S+ -2\).$"),
+        ((8, 25, 6, 2), (8, 25, 2), r"broadcasts. If pred_xyz has its modes after time.*transpose\(-3, -2\)"),
         ((8, 6, 2, 30), (8, 30, 2), "channels first"),
     ],
 )
