@@ -23,19 +23,22 @@ def constant_velocity(
     heading_std_deg: float = 25.0,
     generator: torch.Generator | None = None,
 ) -> Tensor:
-    """Carry on with the last observed displacement (Schöller et al., "What the Constant Velocity Model Can Teach Us").
+    """Carry on with the last observed displacement.
+
+    `pred[t] = history[-1] + t * (history[-1] - history[-2])`, for t from 1 to `steps`. This is the model of Schöller
+    et al., RA-L 2020 (arXiv:1903.07933).
 
     Args:
-        history: Past positions ``[*batch, H, D]``, oldest first, at the rate of the forecast. H is at least 2.
+        history: Past positions in metres, `[*batch, H, D]`, oldest first, at the rate of the forecast. H is at least 2.
         steps: How many future steps to predict.
         k: Return this many modes, each turned about the vertical by a normally distributed angle.
-        valid_mask: ``[*batch, H]``, true where observed. The last two observed points give the velocity. An agent
+        valid_mask: `[*batch, H]`, true where observed. The last two observed points give the velocity. An agent
             seen once stands still, and one never seen is NaN.
         heading_std_deg: The standard deviation of that angle, in degrees.
         generator: The source of the angles.
 
     Returns:
-        ``[*batch, steps, D]``, or ``[*batch, k, steps, D]``.
+        Positions in metres, `[*batch, steps, D]` or `[*batch, k, steps, D]`.
 
     Example:
         >>> constant_velocity(torch.tensor([[0.0, 0.0], [1.0, 2.0]]), 2)
@@ -66,7 +69,7 @@ def constant_velocity(
 
 
 def _extrapolate_to_now(history: Tensor, observed: Tensor) -> tuple[Tensor, Tensor]:
-    """The position at the last step of the history, and the displacement per step, each ``[*batch, 1, D]``."""
+    """The position at the last step of the history, and the displacement per step, each `[*batch, 1, D]`."""
     length, channels = history.shape[-2:]
     last = last_observed(observed)
     earlier = observed & (torch.arange(length, device=history.device) < last)

@@ -1,4 +1,4 @@
-"""Pictures of single samples, from above. Error curves come from ``metric.plot()``."""
+"""Pictures of single samples, from above. Error curves come from `metric.plot()`."""
 
 from __future__ import annotations
 
@@ -41,15 +41,27 @@ def plot_scene(
     select: Literal["ade", "fde"] = "fde",
     ax: Any = None,
 ) -> tuple[Any, Any]:
-    """One sample: its history, its truth with the gaps, the modes shaded by score, and the best mode marked.
+    """Draw one sample: its history, its truth with the gaps, the modes shaded by score, and the best mode marked.
 
     Args:
-        pred_xyz, gt_xyz, valid_mask: ``[K, T, D]`` (or ``[T, D]``, ``[N, K, T, D]``), ``[T, D]`` and ``[T]``.
-        history: Past positions ``[H, D]``, NaN where not observed.
-        select: The error that the best mode has least of.
+        pred_xyz: Predicted positions in metres: `[K, T, D]`, `[T, D]` or `[N, K, T, D]`.
+        gt_xyz: Recorded positions in metres, `[T, D]`.
+        valid_mask: `[T]`, true or nonzero where the truth was observed.
+        history: Past positions in metres, `[H, D]`, NaN where not observed.
+        probs: The modes' probabilities, shaped like `pred_xyz` without T and D.
+        logits: Their logits, in place of `probs`.
+        select: The error that the best mode has least of, `"fde"` or `"ade"`.
+        ax: The matplotlib axes to draw in. By default a new figure is made.
 
     Returns:
         The figure and the axes.
+
+    Example:
+        >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
+        >>> figure, ax = plot_scene(modes, torch.zeros(2, 2))
+        >>> ax.get_title()
+        'minFDE 2.00 m'
+        >>> plt.close(figure)
     """
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits)
     if forecast.batch_shape:
@@ -96,15 +108,29 @@ def plot_worst(
     ids: Sequence[Any] | Array | None = None,
     ax: Any = None,
 ) -> tuple[Any, Any]:
-    """A grid of :func:`plot_scene` for the samples of a batch whose best mode is worst. NaN comes first.
+    """Draw a grid of `plot_scene` for the samples of a batch whose best mode is worst. NaN comes first.
 
     Args:
-        history: ``[*batch, H, D]``.
-        count: How many samples to show. With ``ax``, an array of axes, there is one in each.
+        pred_xyz: Predicted positions in metres, `[*batch, N, K, T, D]`. N, or N and K, may be left out.
+        gt_xyz: Recorded positions in metres, `[*batch, T, D]`.
+        valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
+        history: Past positions in metres, `[*batch, H, D]`, NaN where not observed.
+        probs: The modes' probabilities, shaped like `pred_xyz` without T and D.
+        logits: Their logits, in place of `probs`.
+        select: The error by which modes and samples are ranked, `"fde"` or `"ade"`.
+        count: How many samples to show.
         ids: A title for each row of the batch, instead of its index.
+        ax: An array of matplotlib axes. Each gets one sample, whatever `count` is.
 
     Returns:
         The figure and a list of the axes.
+
+    Example:
+        >>> pred = torch.tensor([[[1.0, 0.0]], [[3.0, 4.0]]])  # two samples of one step
+        >>> figure, axes = plot_worst(pred, torch.zeros(2, 1, 2), count=1, ids=["near", "far"])
+        >>> axes[0].get_title().splitlines()
+        ['far', 'minFDE 5.00 m']
+        >>> plt.close(figure)
     """
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits)
     batch = forecast.batch_shape

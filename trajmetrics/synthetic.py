@@ -15,16 +15,36 @@ FUTURE_STEPS = 50
 
 
 class Junctions(NamedTuple):
-    """One car for each scene, in metres, in its own frame: now at the origin, heading along x."""
+    """One car for each scene, in its own frame: it is now at the origin, and heads along x.
 
-    history: Tensor  # [scenes, 20, 2]
-    future: Tensor  # [scenes, 50, 2], NaN where not observed
-    valid_mask: Tensor  # [scenes, 50]
-    manoeuvre: Tensor  # [scenes], an index into MANOEUVRES
+    Attributes:
+        history: Past positions in metres, `[scenes, 20, 2]`. The last is the present.
+        future: Future positions in metres, `[scenes, 50, 2]`, NaN where not observed.
+        valid_mask: Booleans `[scenes, 50]`, true where the future was observed.
+        manoeuvre: `[scenes]`, an index into `MANOEUVRES`: straight, left, right or stop.
+    """
+
+    history: Tensor
+    future: Tensor
+    valid_mask: Tensor
+    manoeuvre: Tensor
 
 
 def junction_scenes(scenes: int, seed: int = 0) -> Junctions:
-    """Cars that reach a junction and go straight, turn or stop, at 10 Hz. Some tracks have gaps or end early."""
+    """Simulate cars that reach a junction and go straight, turn or stop. Some tracks have gaps or end early.
+
+    Args:
+        scenes: How many scenes to make, with one car in each.
+        seed: The same seed gives the same scenes. The global random state is left alone.
+
+    Returns:
+        2 s of history and 5 s of future at 10 Hz, with the mask and the manoeuvre.
+
+    Example:
+        >>> history, future, valid_mask, manoeuvre = junction_scenes(8)
+        >>> history.shape, future.shape
+        (torch.Size([8, 20, 2]), torch.Size([8, 50, 2]))
+    """
     generator = torch.Generator().manual_seed(seed)
 
     def uniform(low: float, high: float, columns: int = 1) -> Tensor:

@@ -28,13 +28,30 @@ def compute_brier_minfde(
     only_xy: bool = True,
     disable_summary: bool = False,
 ) -> dict[str, Tensor]:
-    """``brier_min_fde``: the lowest FDE plus ``(1 - p)**2``, where p is that mode's probability.
+    """The lowest final error, plus a penalty if that mode was thought unlikely.
+
+    `brier_min_fde = fde[best] + (1 - p[best])**2`, where `best` has the lowest FDE. Of equally near modes, the
+    likelier is the best. Scores are needed unless there is one mode.
 
     Args:
+        pred_xyz: Predicted positions in metres, `[*batch, N, K, T, D]`. N, or N and K, may be left out.
+        gt_xyz: Recorded positions in metres, `[*batch, T, D]`.
+        valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
+        probs: The modes' probabilities, shaped like `pred_xyz` without T and D.
+        logits: Their logits, in place of `probs`.
+        k: Keep the k best-scored modes, or the first k without scores. Several give a key each, with `/k=`.
         renormalise: Divide the kept modes' probabilities by their sum, as Argoverse does. Otherwise they are used
             as given, and one outside [0, 1] gives NaN.
+        only_xy: Read channels 0 and 1 alone. If false, all channels count.
+        disable_summary: Leave out the `_std` keys, the spread over N > 1 groups.
 
-    The other arguments and the result are those of :func:`compute_minade`. Of equal modes, the likelier is the best.
+    Returns:
+        `[*batch]` under `brier_min_fde`. NaN where no step was observed.
+
+    Example:
+        >>> modes = torch.tensor([[[1.0, 0.0]], [[3.0, 0.0]]])
+        >>> compute_brier_minfde(modes, torch.zeros(1, 2), probs=torch.tensor([0.25, 0.75]))
+        {'brier_min_fde': tensor(1.5625)}
     """
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy)
     return _brier_scores("fde", forecast, k, renormalise, disable_summary)
@@ -52,13 +69,36 @@ def compute_brier_minade(
     only_xy: bool = True,
     disable_summary: bool = False,
 ) -> dict[str, Tensor]:
-    """``brier_min_ade``: as :func:`compute_brier_minfde`, with the ADE of that same lowest-FDE mode."""
+    """The average error of the mode that ends nearest, plus a penalty if that mode was thought unlikely.
+
+    `brier_min_ade = ade[best] + (1 - p[best])**2`, where `best` has the lowest FDE, as in `compute_brier_minfde`.
+
+    Args:
+        pred_xyz: Predicted positions in metres, `[*batch, N, K, T, D]`. N, or N and K, may be left out.
+        gt_xyz: Recorded positions in metres, `[*batch, T, D]`.
+        valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
+        probs: The modes' probabilities, shaped like `pred_xyz` without T and D.
+        logits: Their logits, in place of `probs`.
+        k: Keep the k best-scored modes, or the first k without scores. Several give a key each, with `/k=`.
+        renormalise: Divide the kept modes' probabilities by their sum, as Argoverse does. Otherwise they are used
+            as given, and one outside [0, 1] gives NaN.
+        only_xy: Read channels 0 and 1 alone. If false, all channels count.
+        disable_summary: Leave out the `_std` keys, the spread over N > 1 groups.
+
+    Returns:
+        `[*batch]` under `brier_min_ade`. NaN where no step was observed.
+
+    Example:
+        >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
+        >>> compute_brier_minade(modes, torch.zeros(2, 2), probs=torch.tensor([0.5, 0.5]))
+        {'brier_min_ade': tensor(2.2500)}
+    """
     forecast = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy)
     return _brier_scores("ade", forecast, k, renormalise, disable_summary)
 
 
 def brier(errors: Errors, kinds: Sequence[Kind], renormalise: bool) -> dict[str, Tensor]:
-    """``[S, N, 1]`` for each kind of error."""
+    """`[S, N, 1]` for each kind of error."""
     probs = errors.probabilities("any scale" if renormalise else "unit range")
     tables = [getattr(errors, kind) for kind in kinds]
     fde = errors.fde.detach().squeeze(-1)

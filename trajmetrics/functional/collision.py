@@ -26,16 +26,19 @@ def has_collision(
     obstacle_mask: Array | None = None,
     valid_mask: Array | None = None,
 ) -> Tensor:
-    """Whether the path comes nearer than ``radius`` metres to an obstacle's centre at the same step.
+    """Whether the path comes too near an obstacle's centre at the same step.
+
+    It does if `|path[t] - obstacles[t, m]| < radius` for some step t and obstacle m.
 
     Args:
-        path: ``[*batch, T, 2]``, or ``[*batch, *modes, T, 2]``.
-        obstacles: ``[*batch, T, M, 2]``. One that is NaN is absent.
-        obstacle_mask: ``[*batch, T, M]`` or ``[*batch, M]``, true where an obstacle is present.
-        valid_mask: ``[*batch, T]``, true at the steps to check.
+        path: Positions in metres, `[*batch, T, 2]` or `[*batch, *modes, T, 2]`.
+        obstacles: Their centres in metres, `[*batch, T, M, 2]`. One that is NaN is absent.
+        radius: In metres.
+        obstacle_mask: `[*batch, T, M]` or `[*batch, M]`, true where an obstacle is present.
+        valid_mask: `[*batch, T]`, true at the steps to check.
 
     Returns:
-        Booleans shaped like ``path`` without its last two axes. A path with NaN counts as colliding.
+        Booleans shaped like `path` without its last two axes. A path with NaN counts as colliding.
 
     Example:
         >>> has_collision(torch.tensor([[0.0, 0.0], [4.0, 0.0]]), torch.tensor([[[5.0, 0.0]], [[5.0, 0.0]]]))
@@ -55,13 +58,24 @@ def has_box_collision(
     obstacle_mask: Array | None = None,
     valid_mask: Array | None = None,
 ) -> Tensor:
-    """As :func:`has_collision`, for oriented boxes that overlap or touch.
+    """Whether the planned box overlaps or touches an obstacle's box at the same step. Both are oriented.
 
     Args:
-        path: ``[..., T, 3]``: x and y of the box's centre, and its heading in radians.
-        obstacles: ``[*batch, T, M, 5]``: x, y, heading, length, width. One of size 0 is absent.
+        path: x and y of the box's centre in metres, and its heading in radians: `[*batch, T, 3]` or
+            `[*batch, *modes, T, 3]`.
+        obstacles: `[*batch, T, M, 5]`: x, y, heading, length and width. One that is NaN or of size 0 is absent.
         size: The length and width of the planned box, in metres.
-        margin: Also count a clearance below this many metres: a close encounter.
+        margin: Also count a clearance below this many metres, which is a close encounter.
+        obstacle_mask: `[*batch, T, M]` or `[*batch, M]`, true where an obstacle is present.
+        valid_mask: `[*batch, T]`, true at the steps to check.
+
+    Returns:
+        Booleans shaped like `path` without its last two axes. A path with NaN counts as colliding.
+
+    Example:
+        >>> path, parked = torch.zeros(1, 3), torch.tensor([[[0.0, 2.5, 0.0, 4.0, 2.0]]])  # 0.5 m between the sides
+        >>> has_box_collision(path, parked, (4.0, 2.0)), has_box_collision(path, parked, (4.0, 2.0), margin=1.0)
+        (tensor(False), tensor(True))
     """
     inputs = check_obstacles(path, obstacles, obstacle_mask, valid_mask, as_boxes=True)
     box, margin = check_size(() if size is None else size), check_positive("margin", margin, or_zero=True)
@@ -71,7 +85,7 @@ def has_box_collision(
 def check_obstacles(
     path: Array, obstacles: Array, obstacle_mask: Array | None, valid_mask: Array | None, as_boxes: bool
 ) -> tuple[Plans, Tensor, Tensor | None]:
-    """The plans, the obstacles ``[S, T, M, D]`` and where they are present."""
+    """The plans, the obstacles `[S, T, M, D]` and where they are present."""
     path = check_positions(path, "path")
     obstacles = check_truth(obstacles, "obstacles", path).detach()
     path = path.to(obstacles.device)
@@ -99,7 +113,7 @@ def check_obstacles(
 def collisions(
     plans: Plans, obstacles: Tensor, present: Tensor | None, size: tuple[float, float] | None, distance: float
 ) -> Tensor:
-    """1, 0 or NaN for each path. ``distance`` is the radius, or with a ``size``, the margin between boxes."""
+    """1, 0 or NaN for each path. `distance` is the radius, or with a `size`, the margin between boxes."""
 
     def hits(scenes: slice, paths: Tensor) -> Tensor:
         if not obstacles.shape[2]:

@@ -26,15 +26,29 @@ def compute_grouped_corner_distance(
     *,
     valid_mask: Array | None = None,
 ) -> dict[str, Tensor]:
-    """``corner_distance``: the 3-D distance between like corners of the predicted and the recorded box.
+    """Alpamayo's 3-D distance between like corners of the predicted and the recorded box.
 
-    As in Alpamayo, the minimum over K is taken for every step and corner apart, so the result belongs to no single
-    mode. Then come the mean over observed steps and corners, and the mean and ``_std`` over the N groups.
+    `corner_distance = mean over t and c of (min over k of |pred_corner[k, t, c] - gt_corner[t, c]|)`, over the
+    observed steps and the 8 corners, and averaged over the N groups. The minimum is taken for every step and corner
+    apart, so the result belongs to no single mode.
 
     Args:
-        pred_xyz, pred_rot: Box centres ``[*batch, N, K, T, 3]`` and rotations ``[*batch, N, K, T, 3, 3]``.
-        gt_xyz, gt_rot: ``[*batch, T, 3]`` and ``[*batch, T, 3, 3]``.
+        pred_xyz: Predicted box centres in metres, `[*batch, N, K, T, 3]`. N, or N and K, may be left out.
+        pred_rot: Their rotation matrices, `[*batch, N, K, T, 3, 3]`.
+        gt_xyz: Recorded box centres in metres, `[*batch, T, 3]`.
+        gt_rot: Their rotation matrices, `[*batch, T, 3, 3]`.
         dims: The box's length, width and height in metres.
+        disable_summary: Leave out `corner_distance_std`, the spread over N > 1 groups.
+        valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
+
+    Returns:
+        Metres `[*batch]` under `corner_distance` and, if N > 1, `corner_distance_std`.
+
+    Example:
+        >>> import torch
+        >>> centre, upright = torch.tensor([[3.0, 4.0, 0.0]]), torch.eye(3).expand(1, 3, 3)
+        >>> compute_grouped_corner_distance(centre, upright, torch.zeros(1, 3), upright, dims=(4, 3, 2))
+        {'corner_distance': tensor(5.)}
     """
     return corner_scores(pred_xyz, pred_rot, gt_xyz, gt_rot, check_dims(dims), disable_summary, valid_mask).as_dict()
 

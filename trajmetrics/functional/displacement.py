@@ -18,14 +18,14 @@ from trajmetrics._core.tensors import Array, as_tensor, widen
 
 
 def min_ade(errors: Errors, select: Select | None = None) -> Tensor:
-    """``[S, N, H]``. By default the mode with the lowest ADE over the whole path serves every horizon."""
+    """`[S, N, H]`. By default the mode with the lowest ADE over the whole path serves every horizon."""
     if select == "horizon" or (select != "fde" and not errors.horizons):
         return lowest(errors.ade)
     return of_best_mode(errors.ade, by=errors.fde if select == "fde" else errors.ade)
 
 
 def min_fde(errors: Errors, select: Select | None = None) -> Tensor:
-    """``[S, N, H]``. By default the nearest mode is chosen again at each horizon."""
+    """`[S, N, H]`. By default the nearest mode is chosen again at each horizon."""
     if select in (None, "horizon"):
         return lowest(errors.fde)
     return of_best_mode(by=errors.ade if select == "ade" else errors.fde, table=errors.fde)
@@ -39,21 +39,24 @@ def compute_ade(
     *,
     valid_mask: Array | None = None,
 ) -> Tensor:
-    """Each mode's mean distance to the truth over the observed steps.
+    """Each mode's average displacement error: its mean distance to the truth.
+
+    `ade[k] = mean over t of |pred[k, t] - gt[t]|`, over the observed steps.
 
     Args:
-        pred_xyz: Predicted positions in metres, ``[*batch, N, K, T, D]``; N, or N and K, may be left out.
-        gt_xyz: Recorded positions, ``[*batch, T, D]``.
-        timestep_horizon: Read only the first so many steps. Above T is an error.
-        only_xy: Read channels 0 and 1 alone.
-        valid_mask: ``[*batch, T]``, true or nonzero where the truth was observed.
+        pred_xyz: Predicted positions in metres, `[*batch, N, K, T, D]`. N, or N and K, may be left out.
+        gt_xyz: Recorded positions in metres, `[*batch, T, D]`.
+        timestep_horizon: Read only the first so many steps. A horizon above T is an error.
+        only_xy: Read channels 0 and 1 alone. If false, all channels count.
+        valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
 
     Returns:
-        Metres, shaped like ``pred_xyz`` without T and D. NaN where no step was observed.
+        Metres, shaped like `pred_xyz` without T and D. NaN where no step was observed.
 
     Example:
-        >>> compute_ade(torch.tensor([[[1.0, 0.0], [3.0, 4.0]]]), torch.zeros(2, 2))
-        tensor([3.])
+        >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
+        >>> compute_ade(modes, torch.zeros(2, 2))
+        tensor([1.5000, 2.0000])
     """
     return _per_mode("ade", pred_xyz, gt_xyz, timestep_horizon, only_xy, valid_mask)
 
@@ -66,13 +69,24 @@ def compute_fde(
     *,
     valid_mask: Array | None = None,
 ) -> Tensor:
-    """Each mode's distance to the truth at the last observed step, or at step ``timestep_horizon``.
+    """Each mode's final displacement error: its distance to the truth at the end.
 
-    Arguments and shape are those of :func:`compute_ade`. NaN where that step was not observed.
+    `fde[k] = |pred[k, last] - gt[last]|`, where `last` is the last observed step.
+
+    Args:
+        pred_xyz: Predicted positions in metres, `[*batch, N, K, T, D]`. N, or N and K, may be left out.
+        gt_xyz: Recorded positions in metres, `[*batch, T, D]`.
+        timestep_horizon: Read this step instead, counted from 1. A horizon above T is an error.
+        only_xy: Read channels 0 and 1 alone. If false, all channels count.
+        valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
+
+    Returns:
+        Metres, shaped like `pred_xyz` without T and D. NaN where that step was not observed.
 
     Example:
-        >>> compute_fde(torch.tensor([[[1.0, 0.0], [3.0, 4.0]]]), torch.zeros(2, 2))
-        tensor([5.])
+        >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
+        >>> compute_fde(modes, torch.zeros(2, 2))
+        tensor([3., 2.])
     """
     return _per_mode("fde", pred_xyz, gt_xyz, timestep_horizon, only_xy, valid_mask)
 
@@ -91,22 +105,29 @@ def compute_minade(
     k: Counts = None,
     select: Select | None = None,
 ) -> dict[str, Tensor]:
-    """The ADE of the best of K modes, averaged over the N groups.
+    """The average displacement error of the best of K modes.
+
+    `min_ade = min over k of (mean over t of |pred[k, t] - gt[t]|)`, averaged over the N groups.
 
     Args:
-        pred_xyz, gt_xyz, only_xy, valid_mask: As in :func:`compute_ade`.
-        disable_summary: Leave out the ``_std`` keys, the spread over N > 1 groups.
-        timestep_horizons: Steps, counted from 1, that each get a ``by_t`` key. Those above T are skipped.
-        time_step: Seconds between steps, for the key names.
-        probs, logits: Mode scores, shaped like ``pred_xyz`` without T and D. Give one at most.
-        k: Keep the k best-scored modes, or the first k without scores. Several give a key each.
-        select: ``"ade"`` (the default) or ``"fde"`` choose the best mode once; ``"horizon"`` for each key anew.
+        pred_xyz: Predicted positions in metres, `[*batch, N, K, T, D]`. N, or N and K, may be left out.
+        gt_xyz: Recorded positions in metres, `[*batch, T, D]`.
+        disable_summary: Leave out the `_std` keys, the spread over N > 1 groups.
+        timestep_horizons: Steps, counted from 1, that each get a `by_t` key. Those above T are skipped.
+        only_xy: Read channels 0 and 1 alone. If false, all channels count.
+        time_step: Seconds between steps. It only names the `by_t` keys.
+        valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
+        probs: The modes' probabilities, shaped like `pred_xyz` without T and D.
+        logits: Their logits, in place of `probs`.
+        k: Keep the k best-scored modes, or the first k without scores. Several give a key each, with `/k=`.
+        select: Which mode is best. `"ade"`, the default, and `"fde"` choose once, by that error over the whole path.
+            `"horizon"` chooses again for each key.
 
     Returns:
-        Metres, ``[*batch]`` for each key. NaN where the value does not exist.
+        Metres `[*batch]` under `min_ade`, `min_ade/by_t=3.0` and so on. NaN where the value does not exist.
 
     Example:
-        >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])
+        >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> compute_minade(modes, torch.zeros(2, 2), timestep_horizons=[1])
         {'min_ade': tensor(1.5000), 'min_ade/by_t=0.1': tensor(0.)}
     """
@@ -129,7 +150,32 @@ def compute_minfde(
     k: Counts = None,
     select: Select | None = None,
 ) -> dict[str, Tensor]:
-    """The FDE of the best of K modes. As :func:`compute_minade`, but ``select`` defaults to ``"horizon"``."""
+    """The final displacement error of the best of K modes.
+
+    `min_fde = min over k of |pred[k, last] - gt[last]|`, averaged over the N groups. `last` is the last observed step.
+
+    Args:
+        pred_xyz: Predicted positions in metres, `[*batch, N, K, T, D]`. N, or N and K, may be left out.
+        gt_xyz: Recorded positions in metres, `[*batch, T, D]`.
+        disable_summary: Leave out the `_std` keys, the spread over N > 1 groups.
+        timestep_horizons: Steps, counted from 1, that each get a `by_t` key. Those above T are skipped.
+        only_xy: Read channels 0 and 1 alone. If false, all channels count.
+        time_step: Seconds between steps. It only names the `by_t` keys.
+        valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
+        probs: The modes' probabilities, shaped like `pred_xyz` without T and D.
+        logits: Their logits, in place of `probs`.
+        k: Keep the k best-scored modes, or the first k without scores. Several give a key each, with `/k=`.
+        select: Which mode is best. `"horizon"`, the default, chooses again for each key. `"ade"` and `"fde"` choose
+            once, by that error over the whole path.
+
+    Returns:
+        Metres `[*batch]` under `min_fde`, `min_fde/by_t=3.0` and so on. NaN where the value does not exist.
+
+    Example:
+        >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
+        >>> compute_minfde(modes, torch.zeros(2, 2), timestep_horizons=[1])
+        {'min_fde': tensor(2.), 'min_fde/by_t=0.1': tensor(0.)}
+    """
     names, endpoints_only = ("min_fde",), check_select(select) != "ade"
     evaluation = Evaluation(
         names, k, timestep_horizons, time_step, disable_summary, final_names=names, endpoints_only=endpoints_only
@@ -139,7 +185,21 @@ def compute_minfde(
 
 
 def summarize_metric(metric: Mapping[str, Array], disable_summary: bool = False) -> dict[str, Tensor]:
-    """``{key: [B, N]}`` to the mean over the N groups and, if N > 1, ``key_std``: their population deviation."""
+    """The mean and the spread of each sample's values over its N groups.
+
+    The spread is the population standard deviation, `sqrt(mean over n of (value[n] - mean)**2)`.
+
+    Args:
+        metric: Values `[B, N]` under any keys.
+        disable_summary: Leave out the spread.
+
+    Returns:
+        The means `[B]` under the same keys and, if N > 1, the spreads `[B]` under `<key>_std`.
+
+    Example:
+        >>> summarize_metric({"ade": torch.tensor([[1.0, 3.0]])})
+        {'ade': tensor([2.]), 'ade_std': tensor([1.])}
+    """
     summary = {}
     for key, value in metric.items():
         groups = widen(as_tensor(value, key))

@@ -8,11 +8,19 @@ from trajmetrics._core.inputs.options import check_count, check_positive
 
 
 def open_vs_closed_loop(bias: float, steps: int = 40, speed: float = 10.0, dt: float = 0.1) -> tuple[float, float]:
-    """The errors, in metres, of a driver on a straight road whose heading gains ``bias`` radians before every step.
+    """The errors of a driver on a straight road whose heading gains a little before every step.
+
+    In open loop each step starts from the log, and the error is `|speed * dt * sin(bias)|`. In closed loop each starts
+    from the last, and the car ends `|speed * dt * sum over i = 1..steps of sin(i * bias)|` from the road's line.
+
+    Args:
+        bias: What the heading gains, in radians.
+        steps: How many steps are driven.
+        speed: In m/s.
+        dt: Seconds between steps.
 
     Returns:
-        The open-loop error, where each step starts from the log, and the distance from the road's line after
-        ``steps`` steps in closed loop, where each starts from the last.
+        The open-loop and the closed-loop error, in metres.
 
     Example:
         >>> [round(error, 3) for error in open_vs_closed_loop(0.002, steps=60)]

@@ -29,13 +29,27 @@ def compute_joint_minade(
     k: Counts = None,
     only_xy: bool = True,
 ) -> dict[str, Tensor]:
-    """``joint_min_ade``: the lowest, over worlds, of the mean ADE of a scene's observed agents.
+    """The mean average displacement error of a scene's agents in its best world.
 
-    Scenes are padded, ``[B, A, ...]``, or ragged, with ``scene_index``. For ``k``, the rows of a scene must have
-    the same scores; otherwise it is NaN. The other arguments are those of :func:`compute_minade`.
+    World k is mode k of every agent: `joint_min_ade = min over k of (mean over agents of ade[agent, k])`.
+
+    Args:
+        pred_xyz: Predicted positions in metres, `[B, A, K, T, D]`, or `[B, K, T, D]` with `scene_index`.
+        gt_xyz: Recorded positions in metres, `[B, A, T, D]` or `[B, T, D]`.
+        valid_mask: Like `gt_xyz` without D, true where observed. An agent with no observed step is padding.
+        probs: The modes' probabilities, shaped like `pred_xyz` without T and D.
+        logits: Their logits, in place of `probs`.
+        scene_index: Integers `[B]`, the scene of each row. Without it, the input is padded as `[B, A, ...]`.
+        k: Keep the k best-scored worlds. A scene whose rows differ in their scores is then NaN.
+        only_xy: Read channels 0 and 1 alone. If false, all channels count.
 
     Returns:
-        Metres for each scene: ``[B]``, or one for each distinct ``scene_index`` in ascending order.
+        Metres under `joint_min_ade`: `[B]`, or one for each distinct `scene_index` in ascending order.
+
+    Example:
+        >>> modes = torch.tensor([[[[0.0, 0.0]], [[2.0, 0.0]]], [[[2.0, 0.0]], [[0.0, 0.0]]]])  # each agent has a hit
+        >>> compute_joint_minade(modes, torch.zeros(2, 1, 2), scene_index=torch.tensor([0, 0]))
+        {'joint_min_ade': tensor([1.])}
     """
     return _per_scene("ade", check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy), scene_index, k)
 
@@ -52,7 +66,28 @@ def compute_joint_minfde(
     k: Counts = None,
     only_xy: bool = True,
 ) -> dict[str, Tensor]:
-    """``joint_min_fde``: as :func:`compute_joint_minade`, for the FDE."""
+    """The mean final displacement error of a scene's agents in its best world.
+
+    World k is mode k of every agent: `joint_min_fde = min over k of (mean over agents of fde[agent, k])`.
+
+    Args:
+        pred_xyz: Predicted positions in metres, `[B, A, K, T, D]`, or `[B, K, T, D]` with `scene_index`.
+        gt_xyz: Recorded positions in metres, `[B, A, T, D]` or `[B, T, D]`.
+        valid_mask: Like `gt_xyz` without D, true where observed. An agent with no observed step is padding.
+        probs: The modes' probabilities, shaped like `pred_xyz` without T and D.
+        logits: Their logits, in place of `probs`.
+        scene_index: Integers `[B]`, the scene of each row. Without it, the input is padded as `[B, A, ...]`.
+        k: Keep the k best-scored worlds. A scene whose rows differ in their scores is then NaN.
+        only_xy: Read channels 0 and 1 alone. If false, all channels count.
+
+    Returns:
+        Metres under `joint_min_fde`: `[B]`, or one for each distinct `scene_index` in ascending order.
+
+    Example:
+        >>> modes = torch.tensor([[[[0.0, 0.0]], [[2.0, 0.0]]], [[[2.0, 0.0]], [[0.0, 0.0]]]])  # each agent has a hit
+        >>> compute_joint_minfde(modes, torch.zeros(2, 1, 2), scene_index=torch.tensor([0, 0]))
+        {'joint_min_fde': tensor([1.])}
+    """
     return _per_scene("fde", check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, only_xy), scene_index, k)
 
 
@@ -69,15 +104,29 @@ def compute_agent_collision_rate(
     threshold: float = 1.0,
     between_steps: bool = False,
 ) -> dict[str, Tensor]:
-    """``agent_collision_rate``: the share of the kept worlds in which an agent comes too near another predicted one.
+    """The share of the kept worlds in which an agent comes too near another predicted one.
+
+    An agent collides in world k if `|pred[agent, k, t] - pred[other, k, t]| < threshold` for some step and some
+    other agent of its scene.
 
     Args:
-        gt_xyz: Only its shape is read, to tell agents from modes.
+        pred_xyz: Predicted positions in metres, `[B, A, K, T, D]`, or `[B, K, T, D]` with `scene_index`.
+        gt_xyz: `[B, A, T, D]` or `[B, T, D]`. Only its shape is read, to tell agents from modes.
+        valid_mask: Like `gt_xyz` without D, true where observed. An agent with no observed step is padding.
+        probs: The modes' probabilities, shaped like `pred_xyz` without T and D.
+        logits: Their logits, in place of `probs`.
+        scene_index: Integers `[B]`, the scene of each row. Without it, the input is padded as `[B, A, ...]`.
+        k: Keep the k best-scored worlds. A scene whose rows differ in their scores is then NaN.
         threshold: The distance between centres, in metres, below which two agents collide.
         between_steps: Also test the straight moves between steps.
 
     Returns:
-        ``[*batch]``. Scenes are given as for :func:`compute_joint_minade`.
+        A share for each agent, `[B, A]` or `[B]`, under `agent_collision_rate`.
+
+    Example:
+        >>> modes = torch.tensor([[[[0.0, 0.0]], [[0.0, 0.0]]], [[[0.5, 0.0]], [[9.0, 0.0]]]])  # they meet in world 0
+        >>> compute_agent_collision_rate(modes, torch.zeros(2, 1, 2), scene_index=torch.tensor([0, 0]))
+        {'agent_collision_rate': tensor([0.5000, 0.5000])}
     """
     forecast, ks = check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits), check_ks(k)
     scenes = check_scene_index(scene_index, forecast.batch_shape, forecast.pred)

@@ -26,22 +26,47 @@ def compute_mixture_nll(
     probs: Array | None = None,
     logits: Array | None = None,
 ) -> Tensor:
-    """Lyft Level 5's score, ``-log sum_k p_k exp(-sum_t d_kt**2 / 2)``: unit variance, and no ``2 pi`` term.
+    """Lyft Level 5's score: the negative log-likelihood of the whole path under modes of unit variance.
+
+    `nll = -log sum over k of p[k] * exp(-sum over t of |pred[k, t] - gt[t]|**2 / 2)`, over the observed steps. It has
+    no `2 pi` term.
+
+    Args:
+        pred_xyz: Predicted positions in metres, `[*batch, N, K, T, D]`. N, or N and K, may be left out.
+        gt_xyz: Recorded positions in metres, `[*batch, T, D]`.
+        valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
+        probs: The modes' probabilities, shaped like `pred_xyz` without T and D.
+        logits: Their logits, in place of `probs`.
 
     Returns:
-        ``[*batch]``. NaN if no step was observed, or if the probabilities do not sum to 1.
+        `[*batch]`. NaN if no step was observed, or if the probabilities do not sum to 1.
+
+    Example:
+        >>> compute_mixture_nll(torch.tensor([[3.0, 4.0]]), torch.zeros(1, 2))
+        tensor(12.5000)
     """
     forecast = with_scores(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits), "mixture_nll")
     return Evaluation(["nll"], disable_summary=True)(mixture_nll, forecast).as_dict()["nll"]
 
 
 def compute_kde_nll(pred_xyz: Array, gt_xyz: Array, valid_mask: Array | None = None) -> Tensor:
-    """Trajectron++'s score: the negative log-density under a Gaussian kernel density of the K samples.
+    """Trajectron++'s score: the negative log-density of the truth under a kernel density of the K samples.
 
-    The density is fitted at each step with Scott's rule, its log is held above -20, and observed steps are averaged.
+    `nll = mean over t of min(-log f[t](gt[t]), 20)`, over the observed steps. `f[t]` is a Gaussian kernel density
+    that is fitted to the samples at step t, with Scott's rule.
+
+    Args:
+        pred_xyz: Sampled positions in metres, `[*batch, N, K, T, D]`, with K of at least 3. N may be left out.
+        gt_xyz: Recorded positions in metres, `[*batch, T, D]`.
+        valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
 
     Returns:
-        ``[*batch]``. NaN if no step was observed, or if at one the samples coincide or lie on a line.
+        `[*batch]`. NaN if no step was observed, or if at one the samples coincide or lie on a line.
+
+    Example:
+        >>> samples = torch.tensor([[[1.0, 0.0]], [[0.0, 1.0]], [[-1.0, 0.0]], [[0.0, -1.0]]])
+        >>> compute_kde_nll(samples, torch.zeros(1, 2))
+        tensor(2.1609)
     """
     forecast = with_three_samples(check_forecast(pred_xyz, gt_xyz, valid_mask))
     return Evaluation(["nll"], disable_summary=True)(kde_nll, forecast).as_dict()["nll"]
@@ -53,7 +78,7 @@ def mixture_nll(errors: Errors) -> Tensor:
 
 
 def log_probabilities(errors: Errors) -> Tensor:
-    """``[S, N, K]``, NaN unless they are a distribution."""
+    """`[S, N, K]`, NaN unless they are a distribution."""
     unusable, scores = nan_or_zero(errors.probabilities("sum to one")), errors.forecast.scores
     assert scores is not None
     scores = scores.to(errors.gt.dtype) if scores.dtype == torch.float32 else scores
@@ -65,7 +90,7 @@ def log_probabilities(errors: Errors) -> Tensor:
 
 
 def log_sum_exp(exponents: Tensor, dim: int) -> Tensor:
-    """Unlike ``torch.logsumexp``, it keeps ``exp`` from underflowing, where the CPU is slow."""
+    """Unlike `torch.logsumexp`, it keeps `exp` from underflowing, where the CPU is slow."""
     peak = exponents.amax(dim, keepdim=True).detach()
     return peak + (exponents - peak).clamp_min(-60).exp().sum(dim, keepdim=True).log()
 

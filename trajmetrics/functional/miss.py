@@ -31,13 +31,33 @@ def compute_miss_rate(
     only_xy: bool = True,
     disable_summary: bool = False,
 ) -> dict[str, Tensor]:
-    """``miss_rate``: 1 if every kept mode is more than ``threshold`` metres off, else 0.
+    """Whether every kept mode is too far from the truth.
+
+    `miss_rate = 1 if min over k of |pred[k, last] - gt[last]| > threshold, else 0`, averaged over the N groups.
 
     Args:
-        at: Judge a mode at the last observed step (Argoverse) or at its ``"worst"`` step (nuScenes).
-        inclusive: Exactly ``threshold`` is a miss too (nuScenes).
+        pred_xyz: Predicted positions in metres, `[*batch, N, K, T, D]`. N, or N and K, may be left out.
+        gt_xyz: Recorded positions in metres, `[*batch, T, D]`.
+        valid_mask: `[*batch, T]`, true or nonzero where the truth was observed.
+        probs: The modes' probabilities, shaped like `pred_xyz` without T and D.
+        logits: Their logits, in place of `probs`.
+        k: Keep the k best-scored modes, or the first k without scores. Several give a key each, with `/k=`.
+        threshold: In metres.
+        at: Judge a mode at the last observed step, as Argoverse does, or at its `"worst"` step, as nuScenes does.
+        inclusive: Count exactly `threshold` as a miss too, as nuScenes does.
+        timestep_horizons: Steps, counted from 1, that each get a `by_t` key. Those above T are skipped.
+        time_step: Seconds between steps. It only names the `by_t` keys.
+        only_xy: Read channels 0 and 1 alone. If false, all channels count.
+        disable_summary: Leave out the `_std` keys, the spread over N > 1 groups.
 
-    The other arguments and the result are those of :func:`compute_minade`.
+    Returns:
+        `[*batch]` under `miss_rate`, and under a `by_t` key for each horizon. A NaN prediction gives NaN.
+
+    Example:
+        >>> import torch
+        >>> path, truth = torch.tensor([[3.0, 0.0], [1.0, 0.0]]), torch.zeros(2, 2)  # off by 3 m, then by 1 m
+        >>> compute_miss_rate(path, truth), compute_miss_rate(path, truth, at="worst")
+        ({'miss_rate': tensor(0.)}, {'miss_rate': tensor(1.)})
     """
     rule = check_miss_rule(threshold, at, inclusive)
     evaluation = Evaluation(

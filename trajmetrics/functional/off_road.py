@@ -26,14 +26,20 @@ def is_off_road(
     """Whether, at some step, the path lies in none of the drivable polygons. Their boundaries are drivable.
 
     Args:
-        path: ``[*batch, T, 2]``, or ``[*batch, *modes, T, 2]``.
-        polygons: ``[*batch, P, V, 2]``: rings without holes, padded with NaN or their last vertex.
-        size: Test the four corners of a box of this length and width. Channel 2 of ``path`` is then its heading.
-        polygon_len: ``[*batch, P]``, how many vertices each ring has, if it is padded with anything else.
-        valid_mask: ``[*batch, T]``, true at the steps to check.
+        path: Positions in metres, `[*batch, T, 2]` or `[*batch, *modes, T, 2]`.
+        polygons: Vertices in metres, `[*batch, P, V, 2]`: rings without holes, padded with NaN or their last vertex.
+        size: Test the four corners of a box of this length and width, in metres. Channel 2 of `path` is then its
+            heading in radians.
+        polygon_len: `[*batch, P]`, how many vertices each ring has, if it is padded with anything else.
+        valid_mask: `[*batch, T]`, true at the steps to check.
 
     Returns:
-        Booleans shaped like ``path`` without its last two axes. A path with NaN counts as off the road.
+        Booleans shaped like `path` without its last two axes. A path with NaN counts as off the road.
+
+    Example:
+        >>> road = torch.tensor([[[0.0, -2.0], [9.0, -2.0], [9.0, 2.0], [0.0, 2.0]]])
+        >>> is_off_road(torch.tensor([[[4.0, 0.0]], [[4.0, 3.0]]]), road)  # two modes of one step
+        tensor([False,  True])
     """
     size = check_size(size)
     plans, rings, lengths = check_map(path, polygons, polygon_len, valid_mask, size is not None)
@@ -43,7 +49,7 @@ def is_off_road(
 def check_map(
     path: Array, polygons: Array, polygon_len: Array | None, valid_mask: Array | None, with_heading: bool
 ) -> tuple[Plans, Tensor, Tensor]:
-    """The plans, the rings ``[S, P, V, 2]`` and their lengths."""
+    """The plans, the rings `[S, P, V, 2]` and their lengths."""
     path = check_positions(path, "path")
     rings = check_truth(polygons, "polygons", path).detach()
     plans = check_plans(path, rings, "polygons", valid_mask, with_heading)

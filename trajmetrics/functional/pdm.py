@@ -23,10 +23,24 @@ def pdm_score(
     comfort: Any,
     weights: Sequence[float] = DEFAULT_WEIGHTS,
 ) -> Any:
-    """``no_collision * drivable *`` the weighted mean of the other three.
+    """The PDM score, from five parts that you already have.
 
-    The parts are floats, or tensors of one shape; floats alone give a float. A part outside [0, 1] is a
-    ``ValueError``, and a NaN part gives NaN.
+    `pdm_score = no_collision * drivable * (5 progress + 5 time_to_collision + 2 comfort) / 12`. Each part is a float
+    or a tensor in [0, 1], where 1 is best, and the tensors have one shape.
+
+    Args:
+        no_collision: 1 if the plan causes no collision.
+        drivable: 1 if it stays in the drivable area.
+        progress: Its progress, as a share of a reference's.
+        time_to_collision: 1 if it keeps enough time to a collision. This is a score, not seconds.
+        comfort: 1 if it is comfortable.
+        weights: Those of progress, time to collision and comfort. Their sum is the divisor.
+
+    Returns:
+        A float if all parts are floats, and otherwise a tensor of their shape. A NaN part gives NaN.
+
+    Raises:
+        ValueError: If a part lies outside [0, 1].
 
     Example:
         >>> pdm_score(1.0, 1.0, 0.4, 1.0, 1.0)
@@ -44,7 +58,7 @@ def pdm_score(
 
 
 def out_of_range(parts: Tensor, dim: int) -> Tensor:
-    """Whether a value along ``dim`` lies outside [0, 1]. On the CPU, arithmetic is faster than comparisons."""
+    """Whether a value along `dim` lies outside [0, 1]. On the CPU, arithmetic is faster than comparisons."""
     return (1 - parts.detach()).mul_(parts.detach()).nan_to_num_(0).amin(dim) < 0
 
 
@@ -62,7 +76,7 @@ def check_weights(weights: Sequence[float]) -> tuple[float, ...]:
 
 
 def stack_parts(parts: Sequence[Any]) -> Tensor:
-    """``[5, ...]``. A single number stands for every sample."""
+    """`[5, ...]`. A single number stands for every sample."""
     like = min((part for part in parts if isinstance(part, Tensor)), key=lambda part: part.is_cpu, default=None)
     tensors = [
         part if isinstance(part, (int, float)) else widen(as_tensor(part, name, like))

@@ -10,15 +10,22 @@ from torch import Tensor
 
 
 class Scores(NamedTuple):
-    """Per-sample values of one batch.
+    """The per-sample values of one batch, as `TrajectoryMetric.measure` returns them.
+
+    The metric's value for a key is the mean of that column of `values`, over the samples where it `exists`.
 
     Attributes:
         keys: The name of each column.
-        values: ``[*batch, len(keys)]``.
-        exists: Booleans that broadcast to ``values``; false leaves a value out of its mean. None keeps all.
+        values: `[*batch, len(keys)]`, in the metric's own units.
+        exists: Booleans that broadcast to `values`; false leaves a value out of its mean. None keeps all.
         faults: For each kind of bad input, its description and booleans that mark where it was found.
-        scene: If ``values`` is ``[scenes, len(keys)]``: the scene of each input row, ``[*batch]``, or -1.
+        scene: If `values` is `[scenes, len(keys)]`: the scene of each input row, `[*batch]`, or -1.
         kept: What a metric must keep of each sample because it cannot be summed. The base class ignores it.
+
+    Example:
+        >>> scores = Scores(("length",), torch.tensor([[5.0], [7.0]]), exists=torch.tensor([[True], [False]]))
+        >>> scores.as_dict()
+        {'length': tensor([5., nan])}
     """
 
     keys: tuple[str, ...]
@@ -34,12 +41,12 @@ class Scores(NamedTuple):
         return self.values.shape[:-1] if self.scene is None else self.scene.shape
 
     def flat(self) -> tuple[Tensor, Tensor]:
-        """``values`` and ``exists``, both ``[samples, len(keys)]``."""
+        """`values` and `exists`, both `[samples, len(keys)]`."""
         exists = self.values.new_ones((), dtype=torch.bool) if self.exists is None else self.exists.bool()
         return self.values.reshape(-1, len(self.keys)), exists.expand_as(self.values).reshape(-1, len(self.keys))
 
     def of_rows(self, flags: Tensor) -> Tensor:
-        """Booleans ``[rows, C]`` to ``[samples, C]``: a scene has each flag that one of its scored rows has."""
+        """Booleans `[rows, C]` to `[samples, C]`: a scene has each flag that one of its scored rows has."""
         if self.scene is None:
             return flags
         counts = flags.new_zeros(len(self.values) + 1, flags.shape[1], dtype=torch.int32)
@@ -57,7 +64,7 @@ class Scores(NamedTuple):
         return Scores(self.keys, values, exists, {**(self.faults or {}), **faults}, self.scene, self.kept)
 
     def shaped(self, batch: torch.Size) -> Scores:
-        """From one axis of samples to the ``batch`` axes."""
+        """From one axis of samples to the `batch` axes."""
         if len(batch) == 1:
             return self
         exists = None if self.exists is None else self.exists.view(*batch, self.exists.shape[-1])
