@@ -153,3 +153,19 @@ def test_outputs_and_compare(command):
     assert {row["id"]: row["min_fde"] for row in rows} == {"a": 1, "b": 3, "c": 9}
     values = json.loads(command("compare", a, b, "--truth", "truth.csv", "--json")[1])
     assert (values["min_fde_low"], values["min_fde_high"]) == (1, 1)
+
+
+def test_no_python_function_goes_to_arrows_threads(command, refused, monkeypatch):
+    """They abort the process if they let go of one while Python exits."""
+    read_csv = pyarrow.csv.read_csv
+
+    def watched(path, read, parse, convert):
+        assert not (read.use_threads and parse.invalid_row_handler)
+        return read_csv(path, read, parse, convert)
+
+    monkeypatch.setattr(pyarrow.csv, "read_csv", watched)
+    blank, rows = [(" ",), ("", "")], [("a", 0, 1, 0), ("a", 1, 3, 0)]
+    assert score_files(write("pred.csv", "Run 7\nid,t,x,y", blank + rows), truth("a"))["ade"] == 2
+    for row, cause in [(("a", 2, "7 m", 0), "line 7: x is '7 m'"), (("a", 2), "line 7: 'a,2' has 2 cells")]:
+        file = write("pred.csv", "Run 7\nid,t,x,y", [*blank, *rows, row])
+        assert cause in refused("score", file, "--truth", "truth.csv")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,10 @@ class Table:
         columns: A `pyarrow.Table`.
     """
 
-    def __init__(self, columns: Any, first_line: int | None = None, separator: str = ",") -> None:
-        self.columns, self._first_line, self._separator = columns, first_line, separator
+    def __init__(
+        self, columns: Any, first_line: int | None = None, separator: str = ",", skipped_lines: Sequence[int] = ()
+    ) -> None:
+        self.columns, self._first_line, self._separator, self._skipped = columns, first_line, separator, skipped_lines
         self._rows: np.ndarray | None = None
         if all(column.null_count for column in columns.columns):
             self._rows = np.flatnonzero(np.any([column.is_valid().to_numpy() for column in columns.columns], 0))
@@ -47,7 +50,12 @@ class Table:
     def where(self, row: int) -> str:
         """A row's place in the file, for a message."""
         row = int(row if self._rows is None else self._rows[row])
-        return f"row {row + 1}" if self._first_line is None else f"line {row + self._first_line}"
+        if self._first_line is None:
+            return f"row {row + 1}"
+        line = row + self._first_line
+        for skipped in self._skipped:
+            line += skipped <= line
+        return f"line {line}"
 
     def text(self, name: str) -> list[str]:
         """A column as strings; an empty cell is an empty string."""
@@ -109,8 +117,7 @@ def read_table(
                 return Table(file.read([found[i] for i in wanted.values()]).rename_columns(list(wanted)))
         line, separator, found = _find_header(path, name_of, required)
         wanted = _wanted(found, name_of, required, is_wanted)
-        columns = _read_text(path, line, separator, len(found), wanted, is_text, multiline)
-        return Table(columns, line + 1, separator)
+        return _read_text(path, line, separator, len(found), wanted, is_text, multiline)
 
 
 def is_parquet(path: Path) -> bool:
@@ -163,25 +170,25 @@ def _read_text(
     wanted: dict[str, int],
     is_text: Callable[[str], object],
     multiline: bool,
-) -> Any:
+) -> Table:
+    names = {position: name for name, position in wanted.items()}
     ragged = []
 
     def on_ragged_row(row: Any) -> str:
-        if row.text.strip(SEPARATORS):
-            ragged.append(row)
-            return "error"
-        return "skip"
+        ragged.append(row)
+        return "error" if row.text.strip(SEPARATORS) else "skip"
 
-    names = {position: name for name, position in wanted.items()}
-    try:
+    def read(handler: Any) -> Any:
         return arrow_csv.read_csv(
             path,
-            arrow_csv.ReadOptions(skip_rows=header_line, column_names=[names.get(i, "") for i in range(width)]),
+            arrow_csv.ReadOptions(
+                # Arrow's threads may let go of a Python function late, and if Python is then exiting, it aborts.
+                use_threads=handler is None,
+                skip_rows=header_line,
+                column_names=[names.get(i, "") for i in range(width)],
+            ),
             arrow_csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=multiline,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_ragged_row,
+                delimiter=separator, newlines_in_values=multiline, ignore_empty_lines=False, invalid_row_handler=handler
             ),
             arrow_csv.ConvertOptions(
                 include_columns=list(wanted),
@@ -190,8 +197,13 @@ def _read_text(
                 strings_can_be_null=True,
             ),
         )
+
+    with suppress(pa.ArrowInvalid):
+        return Table(read(None), header_line + 1, separator)
+    try:
+        return Table(read(on_ragged_row), header_line + 1, separator, [row.number for row in ragged])
     except pa.ArrowInvalid as error:
-        if ragged:
-            cells = f"{ragged[0].actual_columns} cells where the header has {width}"
-            raise ValueError(f"the row {ragged[0].text[:100]!r} has {cells}; is the file truncated?") from error
+        if ragged and (row := ragged[-1]).text.strip(SEPARATORS):
+            cells = f"{row.actual_columns} cells where the header has {width}"
+            raise ValueError(f"line {row.number}: {row.text[:100]!r} has {cells}; is the file truncated?") from error
         raise
