@@ -115,6 +115,7 @@ def on_each_rank(folder, out):
             model.metric.update(*rows(index))
         results.append(floats(model.metric.flush()))
     torch.save(results, f"{out}/{rank}.pt")
+    del wrapped  # were it the group's last owner, it would join gloo's threads while it holds the GIL that they need
     torch.distributed.destroy_process_group()
 
 
