@@ -23,13 +23,14 @@ from tests.helpers import NAN, ROOT
 from tests.makers_navsim import SAMPLES
 from trajmetrics.cli import label, pack
 from trajmetrics.leaderboards.navsim import MetricCaches, Scene, score_plans, simulate_plans
-from trajmetrics.leaderboards.navsim.bulk import pack_caches, read_scenes, version_of
-from trajmetrics.leaderboards.navsim.labels import label_vocabulary
-from trajmetrics.leaderboards.navsim.submission import COLUMNS, TIME_STEP, in_parts, matched, write_result_table
 from trajmetrics.readers import navsim_pack
 from trajmetrics.readers.navsim_cache import STAND_INS
 from trajmetrics.readers.navsim_submission import read_submission
 from trajmetrics.readers.pickles import Record, load_pickle
+from trajmetrics.scoring.navsim.bulk import pack_caches, read_scenes, version_of
+from trajmetrics.scoring.navsim.labels import label_vocabulary
+from trajmetrics.scoring.navsim.result_table import COLUMNS, write_result_table
+from trajmetrics.scoring.navsim.submission import TIME_STEP, in_parts, matched
 
 V1, V2 = SAMPLES / "v1.1" / "metric_cache", SAMPLES / "v2" / "metric_cache"
 SUBMISSION = SAMPLES / "v1.1" / "submission.pkl"
@@ -240,13 +241,13 @@ def test_submissions_that_are_refused(dump, tmp_path):
             read_submission(dump(contents, tmp_path / "submission.pkl"))
     first = dump({"predictions": [plans]}, tmp_path / "first.pkl")
     assert list(read_submission(first, first)) == ["a"]
-    with pytest.raises(ValueError, match="another plan for a"):
+    with pytest.raises(ValueError, match=r"second\.pkl: the plan of a occurs twice"):
         read_submission(first, dump({"predictions": [{"a": trajectory(np.ones((8, 3)))}]}, tmp_path / "second.pkl"))
 
 
 @pytest.mark.parametrize("layout", ["{log}/unknown/{token}", "{token}/unknown/{token}", "{token}"])
 def test_extended_comfort_pairs_each_scene_with_the_one_half_a_second_before(dump, tmp_path, layout, monkeypatch):
-    monkeypatch.setattr("trajmetrics.leaderboards.navsim.submission.SCENES_AT_ONCE", 2)
+    monkeypatch.setattr("trajmetrics.scoring.navsim.submission.SCENES_AT_ONCE", 2)
     cache = sample(V2, "straight")
     steady = torch.zeros(8, 3, dtype=torch.float64)
     steady[:, 0] = float(cache.ego_state._dynamic_car_state._rear_axle_velocity_2d._x) * 0.5 * torch.arange(1, 9)
@@ -292,7 +293,7 @@ def test_labelling_goes_on_where_it_stopped(vocabulary, damaged, tmp_path):
     out = tmp_path / "labels"
     new, kept, failed, _ = label_vocabulary(vocabulary, damaged, out, workers=2)
     assert (new, kept, list(failed)) == (4, 0, ["416ed715352df1ea"])
-    (out / ".416ed715352df1ea.part").write_bytes(b"left by a kill")
+    (out / ".416ed715352df1ea.npz.part").write_bytes(b"left by a kill")
     written = {path: path.stat().st_ino for path in out.glob("*.npz")}
     assert label_vocabulary(vocabulary, V1, out) == (1, 4, {}, 5)
     assert all(path.stat().st_ino == inode for path, inode in written.items())
@@ -350,7 +351,7 @@ def test_the_commands(vocabulary, tmp_path, capsys):
     assert run(pack, V2, tmp_path / "pack").startswith("Packed 5 scenes")
     assert run(label, vocabulary, "--truth", tmp_path / "pack", "--out", tmp_path / "out").startswith("Labelled 5")
     check_labels(tmp_path / "out", vocabulary, V2)
-    with pytest.raises(ValueError, match="device 'abacus'"):
+    with pytest.raises(ValueError, match="--device abacus"):
         run(label, vocabulary, "--truth", V2, "--out", tmp_path / "out", "--device", "abacus")
 
 

@@ -27,8 +27,8 @@ OPTIONAL = {
     "transformers",
 }
 PACKAGE = ROOT / "trajmetrics"
-#: MetricCaches is exported beside NAVSIM's metrics, so these modules stand on the readers.
-ON_READERS = {PACKAGE / "leaderboards" / "navsim" / f"{name}.py" for name in ("bulk", "caches", "labels", "submission")}
+#: The one exception: MetricCaches is a reader, but is exported beside NAVSIM's metrics.
+METRIC_CACHES = PACKAGE / "leaderboards" / "navsim" / "caches.py"
 
 
 def imports(file):
@@ -41,7 +41,7 @@ def imports(file):
 
 def test_imports_run_one_way_and_extras_stay_at_the_edges():
     for file in PACKAGE.rglob("*.py"):
-        level = LEVEL["readers" if file in ON_READERS else file.relative_to(PACKAGE).parts[0].removesuffix(".py")]
+        level = LEVEL["readers" if file == METRIC_CACHES else file.relative_to(PACKAGE).parts[0].removesuffix(".py")]
         for package, *inner in imports(file):
             assert package not in OPTIONAL or level >= LEVEL["readers"] or file.stem == "judge", file
             assert package != "trajmetrics" or LEVEL.get(inner[0], LEVEL["__init__"]) <= level, file

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 import time
 import warnings
@@ -38,18 +37,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         try:
             args.run(args)
         except (ImportError, OSError, ValueError) as error:
-            if not _speaks():  # torchrun ends this rank once the first has reported the same error
+            if not options.speaks():  # torchrun ends this rank once the first has reported the same error
                 time.sleep(30)
             parser.exit(1, _one_line("error", error))
         except KeyboardInterrupt:
             parser.exit(130, _one_line("error", "interrupted"))
-    if _speaks():
+    if options.speaks():
         sys.stderr.writelines(dict.fromkeys(_one_line("warning", _with_flags(warning.message)) for warning in caught))
-
-
-def _speaks() -> bool:
-    """Every rank meets the same errors and warnings, and the first one reports them."""
-    return not options.is_under_torchrun() or os.environ["RANK"] == "0"
 
 
 def _with_flags(message: object) -> str:

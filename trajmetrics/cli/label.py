@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 
-from trajmetrics.cli.options import is_under_torchrun
+from trajmetrics.cli.options import speaks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from trajmetrics.leaderboards.navsim.bulk import describe_failures
-    from trajmetrics.leaderboards.navsim.labels import label_vocabulary
+    from trajmetrics.scoring.navsim.bulk import describe_failures
+    from trajmetrics.scoring.navsim.labels import label_vocabulary
 
     new, kept, failed, total = label_vocabulary(
         args.vocabulary,
@@ -40,5 +39,5 @@ def run(args: argparse.Namespace) -> None:
     summary = f"Labelled {new:,} of {total:,} scenes in {args.out}; {kept:,} were there already."
     if failed:
         raise ValueError(f"{describe_failures(failed)} {summary}")
-    if not is_under_torchrun() or os.environ["RANK"] == "0":
+    if speaks():
         print(summary)

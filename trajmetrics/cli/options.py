@@ -16,6 +16,7 @@ import torch.distributed as dist
 
 from trajmetrics import TrajectoryMetric
 from trajmetrics.readers.nuscenes import SPLITS
+from trajmetrics.scoring.parallel import is_under_torchrun
 from trajmetrics.scoring.request import Request
 from trajmetrics.scoring.table import BENCHMARKS
 
@@ -53,8 +54,6 @@ def request_of(args: argparse.Namespace) -> Iterator[Request]:
     names = [field.name for field in dataclasses.fields(Request) if field.name in args]
     request = Request(**{name: getattr(args, name) for name in names})
     request.distributed = is_under_torchrun() and not dist.is_initialized()
-    if request.distributed and request.device == "cuda":
-        request.device = f"cuda:{os.environ['LOCAL_RANK']}"
     if request.distributed:
         dist.init_process_group("gloo")
     try:
@@ -64,8 +63,9 @@ def request_of(args: argparse.Namespace) -> Iterator[Request]:
             dist.destroy_process_group()
 
 
-def is_under_torchrun() -> bool:
-    return dist.is_available() and dist.is_torchelastic_launched()
+def speaks() -> bool:
+    """Every rank meets the same results, errors and warnings, and the first one reports them."""
+    return not is_under_torchrun() or os.environ["RANK"] == "0"
 
 
 def convention(metric: TrajectoryMetric) -> str:

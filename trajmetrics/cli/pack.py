@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from trajmetrics.leaderboards.navsim.bulk import describe_failures, pack_caches
+    from trajmetrics.scoring.navsim.bulk import describe_failures, pack_caches
 
     count, failed = pack_caches(args.cache, args.out, workers=args.workers, allow_missing=args.allow_missing)
     print(f"Packed {count:,} scenes into {args.out}" + (f", and left out {len(failed):,}." if failed else "."))

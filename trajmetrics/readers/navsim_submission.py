@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from trajmetrics.readers.errors import FileError, naming
+from trajmetrics.readers.errors import naming
 from trajmetrics.readers.navsim_cache import STAND_INS, four_seconds
 from trajmetrics.readers.pickles import load_pickle
+from trajmetrics.readers.repeats import add_once
 
 _FIRST_STAGE = ("predictions", "first_stage_predictions")
 
@@ -18,9 +19,10 @@ def read_submission(*paths: Path) -> dict[str, np.ndarray]:
     """The plan of each token, from one file or its shards: float64 poses `[n, 3]` that divide the next 4 s evenly."""
     plans: dict[str, np.ndarray] = {}
     for path in paths:
-        for token, poses in _read(path).items():
-            if not np.array_equal(plans.setdefault(token, poses), poses, equal_nan=True):
-                raise FileError(f"{path}: an earlier file has another plan for {token}")
+        own = _read(path)
+        with naming(path):
+            for token, poses in own.items():
+                add_once(plans, token, poses, f"the plan of {token}")
     return plans
 
 

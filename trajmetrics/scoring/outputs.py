@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trajmetrics._core.tally.scores import Scores
 from trajmetrics.metrics.base import TrajectoryMetric
 from trajmetrics.readers.errors import naming
+from trajmetrics.scoring.drafts import draft_of
+from trajmetrics.scoring.navsim.result_table import FAILED, NO_PLAN, write_result_table
 from trajmetrics.scoring.per_sample import PerSample
 from trajmetrics.scoring.probe import Probe
 from trajmetrics.scoring.recognition import SUFFIXES
 from trajmetrics.scoring.sources import Batch, Ledger
 
 _TEXT = (".csv", ".tsv", ".txt")
+_IMAGES = (".png", ".pdf", ".svg")
 _COLUMN_X = re.compile(rb'(^|[,;\t| ])"?x"?[,;\t| ]', re.IGNORECASE | re.MULTILINE)
 
 
@@ -42,25 +42,22 @@ class Outputs:
 
     def write(self, metric: TrajectoryMetric, values: Mapping[str, float], omitted: tuple[str, ...]) -> None:
         if self.table_path:
-            with _whole(self.table_path) as path:
+            with draft_of(self.table_path) as path:
                 self.table.write(path, omitted)
         if self.plot_path and self.figure:
-            with _whole(self.plot_path) as path:
+            with draft_of(self.plot_path) as path:
                 metric.plot(values, self.figure.add_subplot())
                 self.figure.savefig(path, format=self.plot_path.suffix[1:] or "png", dpi=150)
 
     def write_navsim_csv(self, values: Mapping[str, float], ledger: Ledger) -> None:
         if self.navsim_path:
-            from trajmetrics.leaderboards.navsim.submission import write_result_table
-            from trajmetrics.scoring.formats.navsim import FAILED, NO_PLAN
-
             scores = {
                 token: {key: column.data[row].item() for key, column in columns.items()}
                 for labels, columns in self.table.batches
                 for row, token in enumerate(labels["token"].tolist())
             }
             left_out = [token for problem in (NO_PLAN, FAILED) for token in ledger.left_out.get(problem, ())]
-            with _whole(self.navsim_path) as path, path.open("w", newline="", encoding="utf-8") as file:
+            with draft_of(self.navsim_path) as path, path.open("w", newline="", encoding="utf-8") as file:
                 write_result_table(file, scores, values, left_out)
 
 
@@ -69,11 +66,7 @@ def _check(path: Path, inputs: Sequence[Path]) -> None:
     is_like_an_input = path.resolve().suffix.lower() in set(SUFFIXES) - set(_TEXT)
     if path.is_file():
         head = Probe(path).head
-        is_earlier_output = head.startswith((b"file,", b",token,valid,")) or path.suffix.lower() in (
-            ".png",
-            ".pdf",
-            ".svg",
-        )
+        is_earlier_output = head.startswith((b"file,", b",token,valid,")) or path.suffix.lower() in _IMAGES
         in_truth = any(path.resolve().is_relative_to(one.resolve()) for one in inputs)
         holds_points = path.suffix.lower() in _TEXT and _COLUMN_X.search(head)
         is_like_an_input |= any(map(path.samefile, inputs)) or bool(
@@ -92,21 +85,3 @@ def _figure(path: Path) -> Any:
     if path.suffix and path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise ValueError(f"{path}: not the name of an image, such as a .png, .pdf or .svg")
     return figure
-
-
-@contextmanager
-def _whole(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only if all goes well."""
-    with naming(path):
-        if path.exists() and not path.is_file():  # such as a pipe
-            yield path
-            return
-        target = path.resolve()
-        draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.part")
-        try:
-            yield draft
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)

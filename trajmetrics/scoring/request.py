@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,14 +37,23 @@ class Request:
         self.workers = check_count("--workers", self.workers, 0)
         self.horizons = None if self.horizons is None else check_counts("horizons", self.horizons)
         self.rename = _renaming(self.rename) if isinstance(self.rename, str) else self.rename
-        try:
-            torch.zeros(1, device=self.device)
-        except (AssertionError, ImportError, RuntimeError) as error:  # torch asserts that it was built for CUDA
-            raise ValueError(f"--device {self.device} cannot be used with torch {torch.__version__}: {error}") from None
+        self.device = usable_device(self.device)
 
     def given(self, *names: str) -> dict[str, Any]:
         """Those of the options that the user set."""
         return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+def usable_device(name: str | torch.device) -> torch.device:
+    """Where a launcher has numbered the ranks, `cuda` is this rank's own GPU."""
+    try:
+        is_own = name == "cuda" and "LOCAL_RANK" in os.environ
+        device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if is_own else name)
+        torch.zeros(1, device=device).cpu()
+    except (AssertionError, ImportError, RuntimeError) as error:  # torch asserts that it was built for CUDA
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"--device {name} cannot be used with torch {torch.__version__}: {cause}") from None
+    return device
 
 
 def _renaming(text: str) -> dict[str, str]:

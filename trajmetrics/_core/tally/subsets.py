@@ -86,7 +86,3 @@ def row_members(subset: Array, count: int, blocks: Sequence[Scores]) -> tuple[Te
     elif blocks[0].exists is not None:
         out_of_range &= blocks[0].flat()[1].any(-1)
     return members, out_of_range
-
-
-def sample_members(members: Tensor, block: Scores) -> Tensor:
-    return block.of_rows(members)

@@ -10,15 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from trajmetrics.leaderboards.navsim import MetricCaches
-from trajmetrics.leaderboards.navsim.bulk import describe_failures, read_scenes, version_of
-from trajmetrics.leaderboards.navsim.submission import TIME_STEP, in_parts, matched
 from trajmetrics.readers.errors import FileError
 from trajmetrics.readers.navsim_submission import read_submission
 from trajmetrics.scoring.benchmarks import Benchmark
+from trajmetrics.scoring.navsim.bulk import describe_failures, read_scenes, version_of
+from trajmetrics.scoring.navsim.result_table import FAILED, NO_PLAN
+from trajmetrics.scoring.navsim.submission import TIME_STEP, in_parts, matched
 from trajmetrics.scoring.request import Request
 from trajmetrics.scoring.sources import Batch, Ledger, Source
-
-NO_PLAN, FAILED = "scenes without a plan", "scenes whose cache cannot be scored"
 
 
 def open_run(files: Sequence[Path], request: Request, benchmark: Benchmark, ledger: Ledger) -> Source:

@@ -1,57 +1,32 @@
-"""A submission's plans matched with their scenes, as the metrics take them, and NAVSIM's own table of the result."""
+"""A submission's plans matched with their scenes, as the metrics take them."""
 
 from __future__ import annotations
 
-import csv
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TextIO
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from trajmetrics.leaderboards.navsim import rollout
-from trajmetrics.leaderboards.navsim.bulk import read_scenes
 from trajmetrics.leaderboards.navsim.caches import MetricCaches, as_scene
 from trajmetrics.leaderboards.navsim.checks import SECONDS
 from trajmetrics.leaderboards.navsim.comfort import FRAME_STEPS, STEP_US
 from trajmetrics.leaderboards.navsim.scene import Scene
 from trajmetrics.leaderboards.navsim.score import simulate_plans
 from trajmetrics.readers.navsim_cache import CachedScene
+from trajmetrics.scoring.navsim.bulk import read_scenes
+from trajmetrics.scoring.sources import in_chunks
 
 #: Each plan of a submission has a rate of its own, so all are brought to this one.
 TIME_STEP = rollout.DT
 SCENES_AT_ONCE = 64
-COLUMNS = {
-    1: {
-        "nc": "no_at_fault_collisions",
-        "dac": "drivable_area_compliance",
-        "ep": "ego_progress",
-        "ttc": "time_to_collision_within_bound",
-        "comfort": "comfort",
-        "ddc": "driving_direction_compliance",
-        "pdms": "score",
-    },
-    2: {
-        "nc": "no_at_fault_collisions",
-        "dac": "drivable_area_compliance",
-        "ddc": "driving_direction_compliance",
-        "tlc": "traffic_light_compliance",
-        "ep": "ego_progress",
-        "ttc": "time_to_collision_within_bound",
-        "lk": "lane_keeping",
-        "hc": "history_comfort",
-        "ec": "two_frame_extended_comfort",
-        "epdms": "score",
-    },
-}
 
 
-def in_parts(caches: MetricCaches, version: int, tokens: Sequence[str]) -> list[list[str]]:
+def in_parts(caches: MetricCaches, version: int, tokens: Sequence[str]) -> Sequence[Sequence[str]]:
     """The tokens in groups that can be scored apart. In v2 these are whole logs, since a scene needs the one before."""
     if version == 1:
-        return [list(tokens[start : start + SCENES_AT_ONCE]) for start in range(0, len(tokens), SCENES_AT_ONCE)]
+        return in_chunks(tokens, SCENES_AT_ONCE)
     logs: dict[str, list[str]] = {}
     for group in caches.stored_together(tokens):
         readable = (scene for token in group for scene in read_scenes(caches, version, [token])[0].values())
@@ -86,18 +61,3 @@ def matched(
 
 def _at_10_hz(poses: np.ndarray) -> Tensor:
     return rollout.resample(torch.from_numpy(poses), SECONDS / len(poses))[:, 1:].t()
-
-
-def write_result_table(
-    file: TextIO, scores: Mapping[str, Mapping[str, float]], means: Mapping[str, float], left_out: Collection[str]
-) -> None:
-    """NAVSIM's CSV, from each token's scores and their means. Scenes that were `left_out` are there as not valid."""
-    columns, last_token = (COLUMNS[1], "average") if "pdms" in means else (COLUMNS[2], "average_all_frames")
-    everything: dict[str, Mapping[str, float]] = {**{token: {} for token in left_out}, **scores}
-    rows = [(token, not math.isnan(row.get("nc", math.nan)), row) for token, row in sorted(everything.items())]
-    rows.append((last_token, all(valid for _, valid, _ in rows), means))
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(["", "token", "valid", *columns.values()])
-    for number, (token, valid, row) in enumerate(rows):
-        cells = ["" if math.isnan(row.get(key, math.nan)) else row[key] for key in columns]
-        writer.writerow([number, token if token[:1].isalnum() else f"'{token}", valid, *cells])  # never a formula

@@ -7,11 +7,9 @@ that exist, and ranks need no more in common than the folder.
 from __future__ import annotations
 
 import hashlib
-import io
 import json
 import os
 import re
-import uuid
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
@@ -23,13 +21,17 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from trajmetrics.leaderboards.navsim.bulk import further_processes, in_batches, read_scenes, version_of
 from trajmetrics.leaderboards.navsim.caches import MetricCaches, as_scene
 from trajmetrics.leaderboards.navsim.checks import SECONDS, Weights, check_weights
 from trajmetrics.leaderboards.navsim.scene import Scene
 from trajmetrics.leaderboards.navsim.score import score_plans
 from trajmetrics.readers.errors import naming
 from trajmetrics.readers.navsim_cache import CachedScene
+from trajmetrics.scoring.drafts import draft_of
+from trajmetrics.scoring.navsim.bulk import in_batches, read_scenes, version_of
+from trajmetrics.scoring.parallel import is_under_torchrun
+from trajmetrics.scoring.request import usable_device
+from trajmetrics.scoring.workers import further_processes
 
 MANIFEST = "labels.json"
 FORMAT = 1
@@ -57,17 +59,19 @@ def label_vocabulary(
 ) -> Labelled:
     """Store every key of `score_plans` as float32 `[K]` for each scene. Under torchrun, the ranks share them."""
     plans, time_step = _read_vocabulary(vocabulary, time_step)
-    caches, target, workers = MetricCaches(truth), _device(device), further_processes(workers)
+    caches, target = MetricCaches(truth), usable_device(device)
+    workers = further_processes(workers, len(caches))
+    plans = plans if target.type == "mps" else plans.to(target)  # Apple's GPUs have no float64
     if odd := [token for token in caches.tokens if not re.fullmatch(r"\w[\w .-]*", token)]:
         raise ValueError(f"{truth}: the token {odd[0]!r} cannot name a file.")
     version = version_of(caches)
     options: dict[str, Any] = {"weights": check_weights(weights, version), "time_step": time_step}
     options |= {"human_filter": human_filter} if version == 2 else {}
-    digest = hashlib.sha256(plans.numpy().tobytes()).hexdigest()
+    digest = hashlib.sha256(plans.cpu().numpy().tobytes()).hexdigest()
     _claim(out, {"format": FORMAT, "navsim": version, "plans": plans.shape[1], "vocabulary_sha256": digest, **options})
 
     share = caches.tokens[int(os.environ.get("RANK", 0)) :: int(os.environ.get("WORLD_SIZE", 1))]
-    done = _label(share, partial(read_scenes, caches, version), plans.to(target), options, out, workers)
+    done = _label(share, partial(read_scenes, caches, version), plans, options, out, workers)
     return _of_all_ranks(done)._replace(total=len(caches))
 
 
@@ -82,15 +86,14 @@ def _label(share: list[str], read: Any, plans: Tensor, options: dict[str, Any], 
     for batch, failed in in_batches(work, todo, size, workers if on_cpu else max(1, workers), kept):
         all_failed |= failed
         for token, labels in (batch if on_cpu else score(batch)).items():
-            file = io.BytesIO()
-            np.savez(file, **labels)
-            _write_whole(out / f"{token}.npz", file.getvalue(), f".{token}.part")
+            with draft_of(out / f"{token}.npz", only_writer=True) as draft, draft.open("wb") as file:
+                np.savez(file, **labels)
     return Labelled(len(todo) - len(all_failed), kept, all_failed)
 
 
 def _of_all_ranks(own: Labelled) -> Labelled:
     """Under torchrun, wait for the others: it ends them all as soon as one reports a scene that failed."""
-    if not (dist.is_available() and dist.is_torchelastic_launched()):
+    if not is_under_torchrun():
         return own
     dist.init_process_group("gloo", timeout=timedelta(days=7))
     ranks = [own] * dist.get_world_size()
@@ -134,15 +137,6 @@ def _read_vocabulary(path: Path, time_step: float | None) -> tuple[Tensor, float
     return torch.from_numpy(np.ascontiguousarray(plans, np.float64))[None], time_step
 
 
-def _device(name: str) -> torch.device:
-    try:
-        device = torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
-        torch.zeros(1, device=device).cpu()
-    except (AssertionError, ImportError, RuntimeError) as error:
-        raise ValueError(f"The device {name!r} cannot be used: {str(error).splitlines()[0]}") from None
-    return torch.device("cpu") if device.type == "mps" else device  # it has no float64
-
-
 def _claim(out: Path, settings: dict[str, Any]) -> None:
     """Record how the folder's labels are made, or check that those in it were made alike."""
     out.mkdir(parents=True, exist_ok=True)
@@ -150,17 +144,9 @@ def _claim(out: Path, settings: dict[str, Any]) -> None:
     if not (out / MANIFEST).exists():
         if labelled:
             raise ValueError(f"{out} holds {labelled.name} but no {MANIFEST}: name a new folder for the labels.")
-        _write_whole(out / MANIFEST, json.dumps(settings, indent=2).encode(), f".{uuid.uuid4().hex}.part")
+        with draft_of(out / MANIFEST) as draft:
+            draft.write_text(json.dumps(settings, indent=2), encoding="utf-8")
     with naming(out / MANIFEST):
         recorded = json.loads((out / MANIFEST).read_bytes())
         if changed := [name for name, value in settings.items() if recorded.get(name) != value]:
             raise ValueError(f"the labels here were made with another {', '.join(changed)}: name a new folder")
-
-
-def _write_whole(path: Path, contents: bytes, draft_name: str) -> None:
-    draft = path.with_name(draft_name)
-    with draft.open("wb") as file:
-        file.write(contents)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
