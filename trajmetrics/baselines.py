@@ -40,7 +40,7 @@ def constant_velocity(
     Returns:
         Positions in metres, `[*batch, steps, D]` or `[*batch, k, steps, D]`.
 
-    Example:
+    Examples:
         >>> constant_velocity(torch.tensor([[0.0, 0.0], [1.0, 2.0]]), 2)
         tensor([[2., 4.],
                 [3., 6.]])

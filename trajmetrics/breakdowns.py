@@ -51,7 +51,7 @@ def manoeuvre(
     Returns:
         Booleans `[*batch]` for each name of `MANOEUVRES`. An agent that was not observed in both parts is in none.
 
-    Example:
+    Examples:
         >>> history, future = torch.tensor([[-1.0, 0.0], [0.0, 0.0]]), torch.tensor([[5.0, 1.0], [6.0, 6.0]])
         >>> [name for name, found in manoeuvre(history, future).items() if found]
         ['left_turn']
@@ -92,7 +92,7 @@ def difficulty(
     Returns:
         Booleans `[*batch]` for each name of `DIFFICULTIES`. An agent that was not observed in both parts is in none.
 
-    Example:
+    Examples:
         >>> history, future = torch.tensor([[-1.0, 0.0], [0.0, 0.0]]), torch.tensor([[1.0, 0.0], [5.0, 4.0]])
         >>> difficulty(history, future)  # the baseline ends 5 m off
         {'easy': tensor(False), 'medium': tensor(True), 'hard': tensor(False)}

@@ -22,7 +22,7 @@ class EvalSampler(DistributedSampler):
             the sampler may be made before the ranks start.
         rank: This process's rank, with the same default.
 
-    Example:
+    Examples:
         >>> [list(EvalSampler(range(5), num_replicas=2, rank=rank)) for rank in range(2)]
         [[0, 2, 4], [1, 3]]
     """

@@ -56,7 +56,7 @@ def plot_scene(
     Returns:
         The figure and the axes.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> figure, ax = plot_scene(modes, torch.zeros(2, 2))
         >>> ax.get_title()
@@ -125,7 +125,7 @@ def plot_worst(
     Returns:
         The figure and a list of the axes.
 
-    Example:
+    Examples:
         >>> pred = torch.tensor([[[1.0, 0.0]], [[3.0, 4.0]]])  # two samples of one step
         >>> figure, axes = plot_worst(pred, torch.zeros(2, 1, 2), count=1, ids=["near", "far"])
         >>> axes[0].get_title().splitlines()

@@ -40,7 +40,7 @@ def junction_scenes(scenes: int, seed: int = 0) -> Junctions:
     Returns:
         2 s of history and 5 s of future at 10 Hz, with the mask and the manoeuvre.
 
-    Example:
+    Examples:
         >>> history, future, valid_mask, manoeuvre = junction_scenes(8)
         >>> history.shape, future.shape
         (torch.Size([8, 20, 2]), torch.Size([8, 50, 2]))

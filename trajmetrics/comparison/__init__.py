@@ -40,7 +40,7 @@ def compare(
     Returns:
         A `Difference` for each key that is a mean over samples, and for all keys of `WaymoMotion`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> truth = torch.zeros(50, 1, 2)
         >>> old, new = ({"pred_xyz": truth + torch.tensor([x, 0]), "gt_xyz": truth} for x in (2.0, 1.5))

@@ -48,7 +48,7 @@ def compute_brier_minfde(
     Returns:
         `[*batch]` under `brier_min_fde`. NaN where no step was observed.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[1.0, 0.0]], [[3.0, 0.0]]])
         >>> compute_brier_minfde(modes, torch.zeros(1, 2), probs=torch.tensor([0.25, 0.75]))
         {'brier_min_fde': tensor(1.5625)}
@@ -88,7 +88,7 @@ def compute_brier_minade(
     Returns:
         `[*batch]` under `brier_min_ade`. NaN where no step was observed.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> compute_brier_minade(modes, torch.zeros(2, 2), probs=torch.tensor([0.5, 0.5]))
         {'brier_min_ade': tensor(2.2500)}

@@ -40,7 +40,7 @@ def has_collision(
     Returns:
         Booleans shaped like `path` without its last two axes. A path with NaN counts as colliding.
 
-    Example:
+    Examples:
         >>> has_collision(torch.tensor([[0.0, 0.0], [4.0, 0.0]]), torch.tensor([[[5.0, 0.0]], [[5.0, 0.0]]]))
         tensor(True)
     """
@@ -72,7 +72,7 @@ def has_box_collision(
     Returns:
         Booleans shaped like `path` without its last two axes. A path with NaN counts as colliding.
 
-    Example:
+    Examples:
         >>> path, parked = torch.zeros(1, 3), torch.tensor([[[0.0, 2.5, 0.0, 4.0, 2.0]]])  # 0.5 m between the sides
         >>> has_box_collision(path, parked, (4.0, 2.0)), has_box_collision(path, parked, (4.0, 2.0), margin=1.0)
         (tensor(False), tensor(True))

@@ -27,7 +27,7 @@ def max_jerk(path: Array, dt: float = 0.1, *, valid_mask: Array | None = None, o
             a jerk; a path without any is NaN.
         only_xy: Read channels 0 and 1 alone, so that a heading is not taken for a position.
 
-    Example:
+    Examples:
         >>> max_jerk(torch.arange(5.0)[:, None] ** 3, dt=1)
         tensor(6.)
     """

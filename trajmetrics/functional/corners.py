@@ -44,7 +44,7 @@ def compute_grouped_corner_distance(
     Returns:
         Metres `[*batch]` under `corner_distance` and, if N > 1, `corner_distance_std`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> centre, upright = torch.tensor([[3.0, 4.0, 0.0]]), torch.eye(3).expand(1, 3, 3)
         >>> compute_grouped_corner_distance(centre, upright, torch.zeros(1, 3), upright, dims=(4, 3, 2))

@@ -53,7 +53,7 @@ def compute_ade(
     Returns:
         Metres, shaped like `pred_xyz` without T and D. NaN where no step was observed.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> compute_ade(modes, torch.zeros(2, 2))
         tensor([1.5000, 2.0000])
@@ -83,7 +83,7 @@ def compute_fde(
     Returns:
         Metres, shaped like `pred_xyz` without T and D. NaN where that step was not observed.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> compute_fde(modes, torch.zeros(2, 2))
         tensor([3., 2.])
@@ -126,7 +126,7 @@ def compute_minade(
     Returns:
         Metres `[*batch]` under `min_ade`, `min_ade/by_t=3.0` and so on. NaN where the value does not exist.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> compute_minade(modes, torch.zeros(2, 2), timestep_horizons=[1])
         {'min_ade': tensor(1.5000), 'min_ade/by_t=0.1': tensor(0.)}
@@ -171,7 +171,7 @@ def compute_minfde(
     Returns:
         Metres `[*batch]` under `min_fde`, `min_fde/by_t=3.0` and so on. NaN where the value does not exist.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> compute_minfde(modes, torch.zeros(2, 2), timestep_horizons=[1])
         {'min_fde': tensor(2.), 'min_fde/by_t=0.1': tensor(0.)}
@@ -196,7 +196,7 @@ def summarize_metric(metric: Mapping[str, Array], disable_summary: bool = False)
     Returns:
         The means `[B]` under the same keys and, if N > 1, the spreads `[B]` under `<key>_std`.
 
-    Example:
+    Examples:
         >>> summarize_metric({"ade": torch.tensor([[1.0, 3.0]])})
         {'ade': tensor([2.]), 'ade_std': tensor([1.])}
     """

@@ -22,7 +22,7 @@ def open_vs_closed_loop(bias: float, steps: int = 40, speed: float = 10.0, dt: f
     Returns:
         The open-loop and the closed-loop error, in metres.
 
-    Example:
+    Examples:
         >>> [round(error, 3) for error in open_vs_closed_loop(0.002, steps=60)]
         [0.002, 3.656]
     """

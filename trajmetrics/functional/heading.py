@@ -35,7 +35,7 @@ def compute_heading_errors(
 
     The other arguments and the result are those of `compute_minade`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> path, headings = torch.zeros(2, 2), torch.tensor([0.25, -0.75])
         >>> compute_heading_errors(path, path, pred_heading=headings, gt_heading=torch.zeros(2))

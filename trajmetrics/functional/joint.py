@@ -46,7 +46,7 @@ def compute_joint_minade(
     Returns:
         Metres under `joint_min_ade`: `[B]`, or one for each distinct `scene_index` in ascending order.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[[0.0, 0.0]], [[2.0, 0.0]]], [[[2.0, 0.0]], [[0.0, 0.0]]]])  # each agent has a hit
         >>> compute_joint_minade(modes, torch.zeros(2, 1, 2), scene_index=torch.tensor([0, 0]))
         {'joint_min_ade': tensor([1.])}
@@ -83,7 +83,7 @@ def compute_joint_minfde(
     Returns:
         Metres under `joint_min_fde`: `[B]`, or one for each distinct `scene_index` in ascending order.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[[0.0, 0.0]], [[2.0, 0.0]]], [[[2.0, 0.0]], [[0.0, 0.0]]]])  # each agent has a hit
         >>> compute_joint_minfde(modes, torch.zeros(2, 1, 2), scene_index=torch.tensor([0, 0]))
         {'joint_min_fde': tensor([1.])}
@@ -123,7 +123,7 @@ def compute_agent_collision_rate(
     Returns:
         A share for each agent, `[B, A]` or `[B]`, under `agent_collision_rate`.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[[0.0, 0.0]], [[0.0, 0.0]]], [[[0.5, 0.0]], [[9.0, 0.0]]]])  # they meet in world 0
         >>> compute_agent_collision_rate(modes, torch.zeros(2, 1, 2), scene_index=torch.tensor([0, 0]))
         {'agent_collision_rate': tensor([0.5000, 0.5000])}

@@ -41,7 +41,7 @@ def compute_mixture_nll(
     Returns:
         `[*batch]`. NaN if no step was observed, or if the probabilities do not sum to 1.
 
-    Example:
+    Examples:
         >>> compute_mixture_nll(torch.tensor([[3.0, 4.0]]), torch.zeros(1, 2))
         tensor(12.5000)
     """
@@ -63,7 +63,7 @@ def compute_kde_nll(pred_xyz: Array, gt_xyz: Array, valid_mask: Array | None = N
     Returns:
         `[*batch]`. NaN if no step was observed, or if at one the samples coincide or lie on a line.
 
-    Example:
+    Examples:
         >>> samples = torch.tensor([[[1.0, 0.0]], [[0.0, 1.0]], [[-1.0, 0.0]], [[0.0, -1.0]]])
         >>> compute_kde_nll(samples, torch.zeros(1, 2))
         tensor(2.1609)

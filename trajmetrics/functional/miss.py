@@ -53,7 +53,7 @@ def compute_miss_rate(
     Returns:
         `[*batch]` under `miss_rate`, and under a `by_t` key for each horizon. A NaN prediction gives NaN.
 
-    Example:
+    Examples:
         >>> import torch
         >>> path, truth = torch.tensor([[3.0, 0.0], [1.0, 0.0]]), torch.zeros(2, 2)  # off by 3 m, then by 1 m
         >>> compute_miss_rate(path, truth), compute_miss_rate(path, truth, at="worst")

@@ -78,7 +78,7 @@ def compute_nuscenes_planning(
         `l2` in metres and, given obstacles, `collision_rate` as a fraction, each `[*batch]`: with `/by_t=1.0`, `2.0`
         and `3.0`, and alone as the mean of those three. A dropped sample is NaN. `l2` is differentiable.
 
-    Example:
+    Examples:
         >>> gt = torch.zeros(6, 2)
         >>> pred = torch.arange(1.0, 7.0)[:, None] * torch.tensor([0.0, 1.0])  # errors of 1 to 6 m
         >>> [compute_nuscenes_planning(pred, gt, protocol=name)["l2/by_t=3.0"] for name in ("uniad", "stp3")]

@@ -36,7 +36,7 @@ def is_off_road(
     Returns:
         Booleans shaped like `path` without its last two axes. A path with NaN counts as off the road.
 
-    Example:
+    Examples:
         >>> road = torch.tensor([[[0.0, -2.0], [9.0, -2.0], [9.0, 2.0], [0.0, 2.0]]])
         >>> is_off_road(torch.tensor([[[4.0, 0.0]], [[4.0, 3.0]]]), road)  # two modes of one step
         tensor([False,  True])

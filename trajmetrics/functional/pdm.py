@@ -42,7 +42,7 @@ def pdm_score(
     Raises:
         ValueError: If a part lies outside [0, 1].
 
-    Example:
+    Examples:
         >>> pdm_score(1.0, 1.0, 0.4, 1.0, 1.0)
         0.75
     """

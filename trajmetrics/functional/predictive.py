@@ -44,7 +44,7 @@ def compute_predictive_nll(
 
     The other arguments and the result are those of `compute_minade`. Probabilities must sum to 1.
 
-    Example:
+    Examples:
         >>> path = torch.tensor([[0.0, 0.0], [1.0, 0.0]])
         >>> compute_predictive_nll(path, torch.zeros(2, 2), scale=torch.ones(2, 2))
         {'anll': tensor(2.0879), 'fnll': tensor(2.3379)}

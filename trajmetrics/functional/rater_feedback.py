@@ -56,7 +56,7 @@ def compute_rater_feedback(
         `rfs`, and `in_trust_region` as 0 or 1, each `[*batch, *modes]`. Both are NaN for a frame without a rated path
         or with a bad rating, and for a candidate that is not finite at 3 s or 5 s.
 
-    Example:
+    Examples:
         >>> rated = torch.arange(1.0, 21.0)[:, None] * torch.tensor([3.0, 0.0])  # straight on at 12 m/s
         >>> candidates = torch.stack([rated, rated + torch.tensor([0.0, 2.0]), -rated])
         >>> compute_rater_feedback(candidates, rated[None], [10.0], 12.0)

@@ -40,7 +40,7 @@ class Argoverse(ForecastMetric):
         miss_threshold: The final error, in metres, above which a sample is missed.
         **options: `only_xy`, and those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[[1.0, 0.0]], [[3.0, 0.0]]]])
         >>> values = Argoverse()(modes, torch.zeros(1, 1, 2), probs=torch.tensor([[0.25, 0.75]]))
         >>> values["min_fde/k=1"], values["brier_min_fde/k=6"]
@@ -82,7 +82,7 @@ class ArgoverseMultiWorld(SceneMetric):
         collision_threshold: The distance, in metres, below which two actors collide.
         **options: `only_xy`, and those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> modes = torch.tensor([[[[0.0, 0.0]], [[2.0, 0.0]]], [[[4.0, 0.0]], [[0.0, 0.0]]]])
         >>> scene = {"probs": torch.full((2, 2), 0.5), "scene_index": torch.tensor([0, 0])}
         >>> ArgoverseMultiWorld()(modes, torch.zeros(2, 1, 2), **scene)["joint_brier_min_fde/k=6"]

@@ -26,7 +26,7 @@ class EthUcy(SceneMetric):
     also chosen for each scene: in `joint_min_ade` and `joint_min_fde` scenes weigh equally, and in Social GAN's
     `sgan_ade` and `sgan_fde` agents do. The options are `only_xy` and those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[[0.0, 0.0]], [[2.0, 0.0]]], [[[2.0, 0.0]], [[0.0, 0.0]]]])  # each agent has a hit
         >>> values = EthUcy()(modes, torch.zeros(2, 1, 2), scene_index=torch.tensor([0, 0]))

@@ -26,7 +26,7 @@ class NuScenes(ForecastMetric):
         miss_threshold: In metres.
         **options: `only_xy`, and those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> NuScenes(k=1)(torch.tensor([[[3.0, 0.0], [1.0, 0.0]]]), torch.zeros(1, 2, 2))
         {'min_ade/k=1': tensor(2.), 'min_fde/k=1': tensor(1.), 'miss_rate/k=1': tensor(1.)}

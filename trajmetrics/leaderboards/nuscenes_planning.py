@@ -28,7 +28,7 @@ class NuScenesPlanning(TrajectoryMetric):
             same plans can score twice as much under one as under another.
         **kwargs: The options that all metrics share, such as `subsets` and `error_bars`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> pred = torch.arange(1.0, 7.0).view(1, 6, 1) * torch.tensor([0.0, 1.0])  # errors of 1 to 6 m
         >>> values = NuScenesPlanning("vad")(pred, torch.zeros(1, 6, 2))

@@ -31,7 +31,7 @@ class WaymoE2E(TrajectoryMetric):
             `subsets` that have a frame.
         **kwargs: The options that all metrics share, such as `subsets` for the scenario clusters.
 
-    Example:
+    Examples:
         >>> rated = torch.arange(1.0, 21.0).view(1, 1, 20, 1) * torch.tensor([3.0, 0.0])
         >>> pred = torch.cat([rated, -rated], 1)  # one mode follows the rated path, and one reverses
         >>> WaymoE2E()(pred, rated, [[8.0]], [12.0], probs=[[0.75, 0.25]])

@@ -38,7 +38,7 @@ class KeepRepeats(RepeatHooks, *_CALLBACKS):  # type: ignore[misc]
     Without it they are left out of validation and testing, or the run is refused if they cannot be found. With it,
     trajmetrics does not touch the Trainer's batches.
 
-    Example:
+    Examples:
         >>> callbacks = [KeepRepeats()]  # for Trainer(callbacks=callbacks)
     """
 
@@ -55,7 +55,7 @@ class LogMetrics(RepeatHooks, *_CALLBACKS):  # type: ignore[misc]
         keep_repeats: Score the samples that the distributed sampler repeats, instead of leaving them out.
         prog_bar: Names to show in the progress bar too, such as `"val/min_ade"`.
 
-    Example:
+    Examples:
         >>> callbacks = [LogMetrics(prog_bar="val/min_ade")]  # for Trainer(callbacks=callbacks)
     """
 

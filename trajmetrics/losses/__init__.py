@@ -41,7 +41,7 @@ def endpoint_loss(
         delta: The error in metres at which the loss turns from quadratic to linear.
         all_steps: Take the mean over all observed steps instead.
 
-    Example:
+    Examples:
         >>> endpoint_loss(torch.tensor([[[0.5, 3.0]], [[9.0, 9.0]]]), torch.zeros(1, 2))
         tensor(2.6250)
     """

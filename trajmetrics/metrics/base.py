@@ -44,7 +44,7 @@ class TrajectoryMetric(ExactState):
         scalar: Return one number instead of a dict, as `self.log` needs: true for the only whole-path key, or a key.
         **torchmetrics_kwargs: Such as `process_group` or `sync_on_compute`.
 
-    Example:
+    Examples:
         >>> class Length(TrajectoryMetric):
         ...     def __init__(self, **options):
         ...         super().__init__(keys=["length"], **options)

@@ -33,7 +33,7 @@ class BrierMinADE(BrierMetric):
 
     The options and the inputs are those of `BrierMinFDE`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[3.0, 0.0], [1.0, 0.0]], [[0.0, 0.0], [2.0, 0.0]]])
         >>> BrierMinADE()(modes, torch.zeros(2, 2), probs=torch.tensor([0.5, 0.5]))
@@ -52,7 +52,7 @@ class BrierMinFDE(BrierMetric):
         renormalise: Divide the kept modes' probabilities by their sum, as Argoverse does.
         **options: `k` and the other options of `ForecastMetric`, but no horizons.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[1.0, 0.0]], [[3.0, 0.0]]])
         >>> BrierMinFDE()(modes, torch.zeros(1, 2), probs=torch.tensor([0.25, 0.75]))

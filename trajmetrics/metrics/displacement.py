@@ -28,7 +28,7 @@ class ADE(DisplacementBase):
     `ade = mean over k and t of |pred[k, t] - gt[t]|`, in metres. The options, the inputs and the keys' parts are those
     of `MinFDE`. With `k=1` it is the error of the best-scored mode.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> ADE()(modes, torch.zeros(2, 2))
@@ -47,7 +47,7 @@ class FDE(DisplacementBase):
     `fde = mean over k of |pred[k, last] - gt[last]|`, in metres. The options, the inputs and the keys' parts are those
     of `MinFDE`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> FDE()(modes, torch.zeros(2, 2))
@@ -68,7 +68,7 @@ class MinADE(DisplacementBase):
     parts are those of `MinFDE`, but `select` is `"ade"` by default: the mode with the lowest ADE over the whole path
     serves every horizon. Argoverse and QCNet choose by the final error, which is `select="fde"`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> MinADE()(modes, torch.zeros(2, 2)), MinADE(select="fde")(modes, torch.zeros(2, 2))
@@ -107,7 +107,7 @@ class MinFDE(DisplacementBase):
         quantiles (Sequence[float]): Add quantiles over the samples: `(0.5, 0.95)` adds `_q50` and `_q95`.
         flat_keys (bool): Turn each `/` and `=` of the keys into `_`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> metric = MinFDE(timestep_horizons=[1], time_step=0.5)
@@ -127,7 +127,7 @@ class DisplacementMetrics(DisplacementBase):
 
     The options and the inputs are those of `MinFDE`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # off by 0, 3 and by 2, 2
         >>> DisplacementMetrics()(modes, torch.zeros(2, 2))

@@ -33,7 +33,7 @@ class ForecastMetric(TrajectoryMetric):
         endpoints_only: Promise that of the paths, `per_sample` reads only `errors.fde`. It is then faster.
         **options: `subsets`, `error_bars`, `quantiles`, `flat_keys` and `scalar`: see `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> class MaxFDE(ForecastMetric):
         ...     def per_sample(self, errors):

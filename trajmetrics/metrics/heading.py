@@ -26,7 +26,7 @@ class MinAHE(HeadingMetric):
     an angle to [-pi, pi]. `update` takes the inputs of `MinFDE`, and `pred_heading=` `[*batch, K, T]` and
     `gt_heading=` `[*batch, T]`. The options are those of `ForecastMetric`, with no horizons by default.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # the second ends nearer
         >>> headings = torch.tensor([[0.0, 0.0], [0.25, -0.75]])
@@ -45,7 +45,7 @@ class MinFHE(HeadingMetric):
 
     `min_fhe = |wrap(pred_heading[best, last] - gt_heading[last])|`. The options and inputs are those of `MinAHE`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[0.0, 0.0], [3.0, 0.0]], [[2.0, 0.0], [2.0, 0.0]]])  # the second ends nearer
         >>> headings = torch.tensor([[0.0, 0.0], [0.25, -0.75]])

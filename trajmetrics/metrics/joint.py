@@ -63,7 +63,7 @@ class JointMinADE(JointMinimum):
     `update` takes the inputs of `MinFDE`, either padded as `[B, A, ...]` or as rows with `scene_index=`.
     The options are `k`, `only_xy` and those of `TrajectoryMetric`. For `k`, a scene's rows must have the same scores.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[[0.0, 0.0]], [[2.0, 0.0]]], [[[2.0, 0.0]], [[0.0, 0.0]]]])  # each agent has a hit
         >>> JointMinADE()(modes, torch.zeros(2, 1, 2), scene_index=torch.tensor([0, 0]))
@@ -78,7 +78,7 @@ class JointMinFDE(JointMinimum):
 
     `joint_min_fde = min over k of (mean over agents of FDE[agent, k])`. The rest is as for `JointMinADE`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[[0.0, 0.0]], [[2.0, 0.0]]], [[[2.0, 0.0]], [[0.0, 0.0]]]])  # each agent has a hit
         >>> JointMinFDE()(modes, torch.zeros(2, 1, 2), scene_index=torch.tensor([0, 0]))
@@ -99,7 +99,7 @@ class AgentCollisionRate(SceneMetric):
         per_scene: Weigh scenes equally, instead of agents.
         **options: `k`, and those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[[0.0, 0.0]], [[0.0, 0.0]]], [[[0.5, 0.0]], [[9.0, 0.0]]]])  # they meet in world 0
         >>> AgentCollisionRate()(modes, torch.zeros(2, 1, 2), scene_index=torch.tensor([0, 0]))

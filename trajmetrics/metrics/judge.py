@@ -34,7 +34,7 @@ class AnswerJudge:
         model: A Hugging Face id or a folder, with a sequence classifier of one output and its tokenizer.
         batch_size: The most texts in one forward pass. By default 16 on the CPU and 256 elsewhere.
 
-    Example:
+    Examples:
         >>> judge = AnswerJudge()  # doctest: +SKIP
         >>> logits = judge(["Is the light red?"], [["Yes.", "It is red."]], ["Yes, it is."])  # doctest: +SKIP
     """
@@ -101,7 +101,7 @@ class LingoJudge(TrajectoryMetric):
         batch_size: The most texts in one forward pass. By default 16 on the CPU and 256 elsewhere.
         **kwargs: The options that all metrics share, such as `subsets` and `error_bars`.
 
-    Example:
+    Examples:
         >>> metric = LingoJudge()  # doctest: +SKIP
         >>> metric.update(["Is the light red?"], [["Yes.", "It is red."]], ["Yes, it is."])  # doctest: +SKIP
         >>> share = metric.compute()["lingo_judge"]  # doctest: +SKIP
@@ -124,7 +124,7 @@ class LingoJudge(TrajectoryMetric):
 class LingoVerdicts(TrajectoryMetric):
     """`lingo_judge` from `update(logits)`, the result `[B]` of an `AnswerJudge`. Files are scored through it.
 
-    Example:
+    Examples:
         >>> LingoVerdicts()(torch.tensor([2.5, 0.0, -1.0, 0.1]))
         {'lingo_judge': tensor(0.5000)}
     """
@@ -146,7 +146,7 @@ def _verdicts(logits: Tensor) -> Scores:
 def judge_text(cls_token: str, question: str, reference: str, prediction: str) -> str:
     r"""What the judge reads. Unlike the two answers, the question keeps its case and its spaces.
 
-    Example:
+    Examples:
         >>> judge_text("[CLS]", "Why stop?", " A red light. ", "None")
         '[CLS]\nQuestion: Why stop?\nAnswer: a red light.\nStudent: none'
     """

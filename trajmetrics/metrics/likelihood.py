@@ -28,7 +28,7 @@ class MixtureNLL(ForecastMetric):
         count_unobserved: Count an agent with no observed step as 0, as Lyft's evaluator does. Padding then counts too.
         **options: Those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> MixtureNLL()(torch.tensor([[3.0, 4.0]]), torch.zeros(1, 2))
         {'mixture_nll': tensor(12.5000)}
@@ -69,7 +69,7 @@ class PredictiveNLL(ForecastMetric):
         timestep_horizons: Steps, counted from 1, that each get a `by_t` key.
         **options: `time_step`, `disable_summary`, and those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> path = torch.tensor([[0.0, 0.0], [1.0, 0.0]])
         >>> PredictiveNLL("laplace")(path, torch.zeros(2, 2), scale=torch.full((2, 2), 0.5))
@@ -99,7 +99,7 @@ class KDENLL(ForecastMetric):
     log-density of the truth, at most 20, averaged over the observed steps. The inputs are those of `MinFDE`, and the
     options those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> samples = torch.tensor([[[1.0, 0.0]], [[0.0, 1.0]], [[-1.0, 0.0]], [[0.0, -1.0]]])
         >>> KDENLL()(samples, torch.zeros(1, 2))

@@ -24,7 +24,7 @@ class MissRate(ForecastMetric):
         timestep_horizons: Steps, counted from 1, that each get a `by_t` key.
         **options: `k` and the other options of `ForecastMetric`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> path, truth = torch.tensor([[3.0, 0.0], [1.0, 0.0]]), torch.zeros(2, 2)  # off by 3 m, then by 1 m
         >>> MissRate()(path, truth), MissRate(at="worst")(path, truth)

@@ -29,7 +29,7 @@ class MaxJerk(TrajectoryMetric):
         only_xy: Read channels 0 and 1 alone, so that a heading is not taken for a position.
         **options: Those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> MaxJerk(dt=1)(torch.tensor([[[0.0, 0.0], [1.0, 0.0], [8.0, 0.0], [27.0, 0.0]]]))
         {'max_jerk': tensor(6.)}
     """
@@ -59,7 +59,7 @@ class PDMScore(TrajectoryMetric):
         weights: Those of progress, time to collision and comfort.
         **options: Those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> PDMScore()(1.0, 1.0, torch.tensor([0.4, 1.0]), 1.0, 1.0)
         {'pdm_score': tensor(0.8750)}
     """
@@ -90,7 +90,7 @@ class CornerDistance(TrajectoryMetric):
         disable_summary: Leave out `_std`, the spread over N > 1 groups.
         **options: Those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> upright = torch.eye(3).expand(1, 3, 3)
         >>> CornerDistance()(torch.tensor([[3.0, 4.0, 0.0]]), upright, torch.zeros(1, 3), upright)
         {'corner_distance': tensor(5.)}

@@ -80,7 +80,7 @@ class CollisionRate(ObstacleRate):
         k: Keep the k best-scored modes. Several give a key each.
         **options: Those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> modes = torch.tensor([[[[4.0, 0.0]], [[4.0, 3.0]]]])  # [1 sample, 2 modes, 1 step, 2]
         >>> CollisionRate()(modes, torch.tensor([[[[5.0, 0.0]]]]))
@@ -98,7 +98,7 @@ class CollisionRate(ObstacleRate):
 class CloseEncounterRate(ObstacleRate):
     """`close_encounter_rate`: as `CollisionRate`, with `margin` metres more. This definition is our own.
 
-    Example:
+    Examples:
         >>> import torch
         >>> CloseEncounterRate(margin=1.0)(torch.tensor([[[3.0, 0.0]]]), torch.tensor([[[[5.0, 0.0]]]]))
         {'close_encounter_rate': tensor(1.)}
@@ -129,7 +129,7 @@ class OffRoadRate(ModeShare):
         k: Keep the k best-scored modes. Several give a key each.
         **options: Those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> road = torch.tensor([[[[0.0, -2.0], [9.0, -2.0], [9.0, 2.0], [0.0, 2.0]]]])
         >>> OffRoadRate()(torch.tensor([[[[4.0, 0.0]], [[4.0, 3.0]]]]), road)

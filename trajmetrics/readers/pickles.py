@@ -55,7 +55,7 @@ def load_pickle(
     Raises:
         ValueError: If the file is damaged, unpacks to too much, or names anything else.
 
-    Example:
+    Examples:
         >>> import fractions, pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     path = pathlib.Path(folder, "half.pkl")

@@ -19,7 +19,7 @@ def declare(**messages: Mapping[str, tuple[int, str]]) -> dict[str, Any]:
     A type is one of protobuf's (declare an enum as `int32`) or another of the messages. `repeated ` before it makes
     a list, which is read whether it was packed or not; `packed ` makes one that is also written packed.
 
-    Example:
+    Examples:
         >>> classes = declare(Path={"x": (1, "packed float")}, Agent={"paths": (2, "repeated Path")})
         >>> parse(classes["Agent"], bytes.fromhex("12050d0000803f"), "an agent").paths[0].x[0]
         1.0

@@ -143,7 +143,7 @@ def read_clusters(path: str | os.PathLike[str]) -> dict[str, str]:
 def sequence_of(frame_name: str) -> str:
     """A frame's name is its sequence, a hyphen and its number.
 
-    Example:
+    Examples:
         >>> sequence_of("0603f3e4-150")
         '0603f3e4'
     """

@@ -35,7 +35,7 @@ def score_files(
         ValueError: For a file that cannot be scored. The message names the file and the cause.
         ModuleNotFoundError: If the format needs an extra that is not installed.
 
-    Example:
+    Examples:
         >>> import numpy as np, pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     path = pathlib.Path(folder, "run.npz")

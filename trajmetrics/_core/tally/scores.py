@@ -22,7 +22,7 @@ class Scores(NamedTuple):
         scene: If `values` is `[scenes, len(keys)]`: the scene of each input row, `[*batch]`, or -1.
         kept: What a metric must keep of each sample because it cannot be summed. The base class ignores it.
 
-    Example:
+    Examples:
         >>> scores = Scores(("length",), torch.tensor([[5.0], [7.0]]), exists=torch.tensor([[True], [False]]))
         >>> scores.as_dict()
         {'length': tensor([5., nan])}

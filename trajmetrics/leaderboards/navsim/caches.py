@@ -31,7 +31,7 @@ class MetricCaches(Dataset[Scene]):
     Attributes:
         tokens: The scenes' names, sorted.
 
-    Example:
+    Examples:
         >>> caches = MetricCaches("tests/files/navsim/v2/metric_cache")
         >>> caches.tokens[0], caches["416ed715352df1ea"].version, len(caches.batch(caches.tokens[:3]))
         ('416ed715352df1ea', 2, 3)

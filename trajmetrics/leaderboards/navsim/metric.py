@@ -31,7 +31,7 @@ class NavsimPDM(TrajectoryMetric):
         time_step: Seconds between the plan's poses.
         **kwargs: The options of every metric, such as `subsets` and `error_bars`.
 
-    Example:
+    Examples:
         >>> from trajmetrics.leaderboards.navsim import MetricCaches
         >>> caches = MetricCaches("tests/files/navsim/v1.1/metric_cache")
         >>> standing = torch.zeros(len(caches), 8, 3)
@@ -67,7 +67,7 @@ class NavsimEPDMS(TrajectoryMetric):
         time_step: Seconds between the plan's poses.
         **kwargs: The options of every metric, such as `subsets` and `error_bars`.
 
-    Example:
+    Examples:
         >>> from trajmetrics.leaderboards.navsim import MetricCaches
         >>> caches = MetricCaches("tests/files/navsim/v2/metric_cache")
         >>> scene = caches.batch(caches.tokens)

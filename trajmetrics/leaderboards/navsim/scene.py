@@ -57,7 +57,7 @@ class Scene:
         reference_progress: `[S]`, read only if there are no `reference_poses`: the reference's progress in metres,
             times its multipliers (`nc * dac`, and in v2 also `ddc * tlc`).
 
-    Example:
+    Examples:
         >>> road = [(-20, -4), (90, -4), (90, 4), (-20, 4)]
         >>> scene = Scene.from_ragged([{
         ...     "agent_pose": [], "agent_valid": [], "agent_size": [], "agent_speed": [], "agent_type": [],

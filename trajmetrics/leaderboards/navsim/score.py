@@ -71,7 +71,7 @@ def score_plans(
         and `comfort`. v2 adds `epdms`, `tlc` (traffic lights), `lk` (lane keeping), `hc` (history comfort) and,
         given `previous_states`, `ec` (extended comfort), which is NaN where there is no previous frame.
 
-    Example:
+    Examples:
         >>> road = [(-20, -4), (90, -4), (90, 4), (-20, 4)]
         >>> scene = Scene.from_ragged([{
         ...     "agent_pose": [[(35, 0, 0)] * 50], "agent_valid": [[True] * 50],  # one parked car
@@ -103,7 +103,7 @@ def simulate_plans(plan: Array, scene: Scene, *, time_step: float = 0.5) -> Tens
         the scene. They are float64, so for Apple's GPUs they stay on the host. Pass them as the next frame's
         `previous_states`.
 
-    Example:
+    Examples:
         >>> from trajmetrics.leaderboards.navsim import MetricCaches
         >>> scene = MetricCaches("tests/files/navsim/v2/metric_cache")[0]
         >>> simulate_plans(scene.human_plan, scene).shape

@@ -40,7 +40,7 @@ class WaymoMotion(TrajectoryMetric):
             `measurement_steps`, `lateral_miss_thresholds`, `longitudinal_miss_thresholds`, `speed_bounds` and
             `speed_scales`. Also those of `TrajectoryMetric`.
 
-    Example:
+    Examples:
         >>> tracks, valid, vehicle = torch.zeros(1, 1, 91, 7), torch.ones(1, 1, 91), torch.tensor([[1]])  # parked
         >>> pred, first = torch.tensor([0.25, 0.0]).expand(1, 1, 80, 2), torch.tensor([0])
         >>> metric = WaymoMotion()
@@ -152,8 +152,11 @@ class WaymoMotion(TrajectoryMetric):
         Args:
             pred_xyz: ``[R, K, 80, 2]`` at 10 Hz, or ``[R, K, 16, 2]`` at 2 Hz, in the frame of the tracks.
             probs: ``[R, K]``. With more modes than the challenge allows, the likeliest are kept.
-            scene_index, track_index: ``[R]``: each agent is ``tracks[scene_index, track_index]``.
-            tracks, tracks_valid, object_type: ``[B, A, 91, 7]``, ``[B, A, 91]`` and ``[B, A]``, as for ``update``.
+            scene_index: `[R]`, the scene of each agent.
+            track_index: `[R]`, its track in that scene: each agent is `tracks[scene_index, track_index]`.
+            tracks: `[B, A, 91, 7]`, as for `update`.
+            tracks_valid: `[B, A, 91]`, true where a track was observed.
+            object_type: `[B, A]`, as for `update`.
         """
         config, pred = self.config, check_positions(pred_xyz, "pred_xyz")
         if pred.ndim != 4 or pred.shape[2] not in (config.points, config.track_future_samples):
