@@ -7,11 +7,13 @@ import math
 import sys
 
 import torch
+import torch._dynamo  # as in ranks.py: imported later, it can abort a rank at exit
 from torch.utils.data import DataLoader
 
 import trajmetrics
 
-pl = importlib.import_module(sys.argv[1])
+# The spawned ranks import this file again, as __mp_main__, with the same arguments.
+pl = importlib.import_module(sys.argv[1] if __name__ in ("__main__", "__mp_main__") else "lightning.pytorch")
 
 
 def make_scenes():
