@@ -53,7 +53,7 @@ def gather(state: Tensor, group: Any) -> list[Tensor]:
 def checksum(inputs: Iterable[Any], like: Tensor) -> Any:
     """A number that tells one rank's samples from another's, and adds up over batches. It reads the last steps."""
     total: Any = 0
-    for value in inputs:
+    for place, value in enumerate(inputs, 1):  # so that equal values in different arguments differ
         if isinstance(value, (list, tuple)):
             total = total + sum(zlib.crc32(repr(item).encode()) for item in value)
         elif isinstance(value, Tensor) or getattr(getattr(value, "dtype", None), "kind", "") == "f":
@@ -61,5 +61,5 @@ def checksum(inputs: Iterable[Any], like: Tensor) -> Any:
             if values.is_floating_point():
                 values = where_float64_exists(values[..., -1:, :] if values.ndim > 2 else values)
                 mixed = values.float().contiguous().view(torch.int32).long()
-                total = total + (mixed * mixed % _PRIME).sum().to(like.device)
+                total = total + place * (mixed * mixed % _PRIME).sum().to(like.device)
     return total
