@@ -13,7 +13,8 @@ from trajmetrics._core.geometry.shapes import SHAPES, classify
 from trajmetrics._core.inputs.arrays import check_positions, check_shape, check_truth
 from trajmetrics._core.inputs.layouts import check_channels_last
 from trajmetrics._core.inputs.options import check_positive
-from trajmetrics._core.tensors import Array, step_indices
+from trajmetrics._core.inputs.values import far_from_origin, not_a_mask
+from trajmetrics._core.tensors import Array, is_compiling, step_indices
 from trajmetrics.baselines import constant_velocity
 from trajmetrics.functional import compute_fde
 
@@ -116,14 +117,23 @@ def _checked(
             f"history {tuple(past.shape)} and future {tuple(ahead.shape)} must be [*batch, H, D] and [*batch, T, D] "
             "with the same batch axes, x and y, and at least 2 steps of history."
         )
-    check_channels_last(ahead.shape, "future")
+    return *_part(past, history_mask, "history", ahead), *_part(ahead, valid_mask, "future", ahead)
 
-    def part(path: Tensor, mask: Array | None, name: str) -> tuple[Tensor, Tensor]:
-        xy = path.detach()[..., :2].to(ahead.device)
-        seen = xy.sum(-1).isfinite()
-        return xy, seen if mask is None else seen & (check_shape(mask, name, seen.shape, "[*batch, steps]", xy) > 0)
 
-    return *part(past, history_mask, "history_mask"), *part(ahead, valid_mask, "valid_mask")
+def _part(path: Tensor, mask: Array | None, name: str, like: Tensor) -> tuple[Tensor, Tensor]:
+    """Booleans cannot be NaN, so bad values are refused on the CPU, and elsewhere leave the agent unobserved."""
+    check_channels_last(path.shape, name)
+    xy = path.detach()[..., :2].to(like.device)
+    seen, faults = xy.sum(-1).isfinite(), {}
+    rows = seen.shape[:-1].numel(), seen.shape[-1]
+    if mask is not None:
+        flags = check_shape(mask, "valid_mask" if name == "future" else "history_mask", seen.shape, "[*batch, T]", xy)
+        seen, faults = seen & (flags > 0), not_a_mask(flags.reshape(rows))
+    for fault, marks in (faults | far_from_origin(xy.reshape(*rows, 2), seen.reshape(rows))).items():
+        if marks.is_cpu and not is_compiling() and marks.any():
+            raise ValueError(f"The {name} has {fault}.")
+        seen = seen & ~marks.view(*seen.shape[:-1], 1)
+    return xy, seen
 
 
 def _motion(path: Tensor, seen: Tensor, step: Tensor, time_step: float) -> tuple[Tensor, Tensor, Tensor]:
