@@ -220,6 +220,19 @@ def made_at_the_epochs_start(pl):
     return validate(pl, model)
 
 
+def made_within_a_repeat(pl):
+    """The samples that each rank gave to a metric which it made on seeing the first agent, who is also the repeat."""
+
+    def step(model, batch):
+        if batch["pred_xyz"].max() == AGENTS[0]:
+            model.held["first"] = ade(sync_on_compute=False)
+            model.held["first"].update(**batch)
+
+    model = module(pl, step)
+    validate(pl, model, loader(AGENTS, batch_size=1), [])
+    return int(model.held["first"].compute().get("ade_n", 0))
+
+
 def late_without_repeats(pl):
     return validate(pl, late_module(pl), loader(AGENTS, sampler=EvalSampler(AGENTS)))
 
@@ -319,6 +332,7 @@ def run_package(pl, folder):
         results["by hand"] = logged_by_hand(pl)
     results["warnings"] = [str(warning.message) for warning in caught]
     results["refusals"] = refusals(pl)
+    results["made within a repeat"] = made_within_a_repeat(pl)
     results["kept"] = [
         validate(pl, module(pl), callbacks=[LogMetrics(keep_repeats=True)]),
         validate(pl, module(pl, epoch_end=flush), callbacks=[KeepRepeats()]),

@@ -65,6 +65,21 @@ def test_metrics_are_logged_at_the_epochs_end(pl, callbacks):
 
 
 @with_and_without
+def test_a_metric_logged_at_the_epochs_end_covers_all_dataloaders(pl, callbacks):
+    model = module(pl, epoch_end=lambda model: model.log("all", model.held["ade"]), ade=ADE(scalar=True))
+    runner = trainer(pl, callbacks())
+    for _ in range(2):
+        runner.validate(model, [loader([9.0]), loader([1.0] * 6), loader([1.0])], verbose=False)
+        assert floats(runner.callback_metrics) == {"all": 2}
+
+
+def test_a_flush_that_would_get_only_the_last_dataloader_is_refused(pl):
+    model = module(pl, epoch_end=lambda model: model.log_dict(model.held["ade"].flush()), ade=ADE())
+    with pytest.raises(ValueError, match="only the last one"):
+        trainer(pl).validate(model, [loader([9.0]), loader([1.0])], verbose=False)
+
+
+@with_and_without
 def test_a_sum_of_metrics_is_logged(pl, callbacks):
     def step(model, batch):
         model.held["sum"].update(**batch)

@@ -42,6 +42,10 @@ def test_each_habit_gives_the_value_of_one_process(runs, case):
     assert [ade_and_count(run[case]) for run in runs] == [mean_and_count(errors)] * 4
 
 
+def test_a_metric_that_is_made_within_a_repeat_does_not_keep_it(runs):
+    assert [run["made within a repeat"] for run in runs] == [1, 1, 0, 0]
+
+
 def test_a_twin_gets_every_batch(runs):
     assert all(run["twins"]["val/twin_ade"] == run["twins"]["val/ade"] for run in runs)
 

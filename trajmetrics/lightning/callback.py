@@ -171,6 +171,9 @@ class LogMetrics(RepeatHooks, *_CALLBACKS):  # type: ignore[misc]
         for key, metric in self._metrics.items():
             results = values.setdefault(key, {})
             if key in by_hand:
+                for index in sorted(results)[:-1]:  # it holds the last loader's, and is logged under one name for all
+                    parked = self._parked[self._slot[0], index][key]
+                    metric.merge_state({name: parked[name] for name in metric.metric_state})
                 results.clear()
             elif result := metric.compute_all():
                 if metric.update_count > counts.get(key, 0) and _count_loaders(trainer) > 1:
@@ -180,6 +183,12 @@ class LogMetrics(RepeatHooks, *_CALLBACKS):  # type: ignore[misc]
                     )
                 results[max(results, default=0)] = result
             elif hook_logged:  # the hook has reset it, as log_dict(metric.flush()) does
+                if len(results) > 1:
+                    raise ValueError(
+                        f"LogMetrics keeps the dataloaders of {metric!r} apart, so the epoch-end hook that flushed it "
+                        "got only the last one. Leave it to LogMetrics; or, for one value over all dataloaders, "
+                        "build it with scalar=True and give the metric itself to self.log."
+                    )
                 results.clear()
         for shown in (trainer.callback_metrics, trainer.logged_metrics, trainer.progress_bar_metrics):
             for name in logged:

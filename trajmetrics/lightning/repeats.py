@@ -101,9 +101,19 @@ class ScheduledLoop:
                 if not loader._index_sampler.started:
                     raise cannot_find_repeats(f"{type(loader).__name__} does not take its batches from its sampler")
                 if batch_idx in schedule.repeats:
-                    for metric in self._metrics():
-                        stack.enter_context(replaced(metric, "discarding", True))
+                    stack.enter_context(self._discarding())
             step(batch, batch_idx, dataloader_idx, *args)
+
+    @contextmanager
+    def _discarding(self) -> Iterator[None]:
+        known = {id(metric): metric for metric in self._metrics()}
+        with ExitStack() as stack:
+            for metric in known.values():
+                stack.enter_context(replaced(metric, "discarding", True))
+            yield
+        for metric in self._metrics():
+            if id(metric) not in known:  # made within this batch, so it holds only repeats
+                metric.reset()
 
     def _end(self, end: Any) -> Any:
         with self.this_run:
