@@ -1,4 +1,4 @@
-"""The picture in the README: python plots.py OUT.png"""
+"""The picture in the guide to plots: python plots.py OUT.png"""
 
 import sys
 
