@@ -5,12 +5,14 @@ from functools import partial
 import torch
 import usual
 import usual_others as others
+from timing import epoch
 from torchmetrics import MetricCollection
 
 import trajmetrics as tm
 from trajmetrics import functional as F
 from trajmetrics import losses
 
+SAMPLES = 4000  # in an epoch
 HORIZONS = (5, 10, 30, 50)
 VARIANTS = ("plain", "mask", "float64", "bfloat16")
 DISPLACEMENT_VARIANTS = (*VARIANTS, "no horizons", "top-k", "subsets", "groups")
@@ -28,11 +30,10 @@ def forecast(shape, variant, groups=()):
 
 def interfaces(name, theirs, their_inputs, ours, *inputs, **keywords):
     """One row for each way to call a Metric."""
-    yield name, "update", partial(theirs.update, *their_inputs), partial(ours.update, *inputs, **keywords)
+    count = max(4, SAMPLES // len(inputs[0]))
+    their_epoch = partial(epoch, theirs, [their_inputs] * count)
+    yield name, "epoch", their_epoch, partial(epoch, ours, [inputs] * count, **keywords)
     yield name, "forward", partial(theirs, *their_inputs), partial(ours, *inputs, **keywords)
-    for metric in theirs.modules():
-        metric.compute_with_cache = False
-    yield name, "compute", theirs.compute, ours.compute
 
 
 def displacement(shape, variant):
@@ -99,6 +100,14 @@ def forecasting(shape, variant):
         (F.compute_kde_nll, tm.KDENLL(), others.kde_nll, {}),
     ]:
         yield from both(function, metric, code, (pred, gt, mask, *more.values()), pred, gt, valid_mask=mask, **more)
+    headings = {"pred_heading": torch.rand_like(pred[..., 0]), "gt_heading": torch.rand_like(gt[..., 0])}
+    for metric, code, more in [
+        (tm.MinAHE(), others.min_ahe, headings),
+        (tm.MinFHE(), others.min_fhe, headings),
+        (tm.PredictiveNLL("laplace"), others.laplace_nll, {"probs": probs, "scale": 1 + torch.rand_like(pred)}),
+    ]:
+        theirs = others.Mean(code), (pred, gt, mask, *more.values())
+        yield from interfaces(type(metric).__name__, *theirs, metric, pred, gt, mask, **more)
     for function, metric, code in [
         (F.compute_joint_minade, tm.JointMinADE(), partial(others.joint_minimum, others.mode_ade)),
         (F.compute_joint_minfde, tm.JointMinFDE(), partial(others.joint_minimum, others.mode_fde)),
@@ -139,7 +148,7 @@ def planning(shape, variant):
 
     pred, gt, mask, _ = forecast(shape, variant)
     path = pred[:, 0].contiguous()
-    yield from both(F.max_jerk, tm.MaxJerk(), others.max_jerk, (path, mask), path, valid_mask=mask)
+    yield from both(F.max_jerk, tm.MaxJerk(dt=0.1), others.max_jerk, (path, mask), path, valid_mask=mask)
     if mask is None:
         parts = tuple(torch.rand(5, *shape[:2]).to(pred.dtype))
         yield from both(F.pdm_score, tm.PDMScore(), others.pdm_score, parts, *parts)

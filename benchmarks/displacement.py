@@ -1,31 +1,45 @@
-"""DisplacementMetrics.update against the usual code, with the goal for each cell."""
+"""An epoch of DisplacementMetrics, with its compute, against as many calls of plain torch."""
 
 from functools import partial
 
+import peers
 import torch
-import usual
-from timing import arguments, best_times, milliseconds, print_header, print_row
+from timing import arguments, best_times, epoch, print_header, print_row
 
 from trajmetrics import DisplacementMetrics
 
-SHAPES = [(32, 1, 6, 80, 2), (2048, 1, 6, 80, 2), (8192, 4, 6, 64, 3)]
+#: B, N, K, T, D, and the number of batches.
+EPOCHS = [
+    ((5, 1, 6, 60, 2), 1000),
+    ((40, 1, 6, 60, 2), 300),
+    ((256, 1, 6, 80, 2), 50),
+    ((1500, 1, 6, 60, 2), 12),
+    ((8192, 4, 6, 64, 3), 1),
+]
+
+
+def calls(function, batches):
+    for batch in batches:
+        function(*batch)
 
 
 def main():
     device = arguments(__doc__).device
-    print_header("Work", "B, N, K, T, D", "usual, ms", "ours, ms", "ratio", "goal", "input read once, ms")
-    for work, masked, horizons, metrics, goals in [
-        ("four metrics", False, (5, 10, 30, 50), (usual.ade, usual.fde, usual.min_ade, usual.min_fde), (3, 6, 10)),
-        ("masked, no horizons", True, (), (usual.min_ade, usual.min_fde), (1.5, 3, 3)),
-    ]:
-        for shape, goal in zip(SHAPES, goals):
-            pred, gt = torch.randn(shape, device=device), torch.randn(shape[0], *shape[3:], device=device)
-            inputs = pred, gt, torch.rand(gt.shape[:2], device=device) > 0.2 if masked else None
-            baseline = usual.Usual(*metrics, horizons=horizons).to(device)
-            ours = DisplacementMetrics(timestep_horizons=horizons).to(device)
-            times = best_times(partial(baseline.update, *inputs), partial(ours.update, *inputs), pred.sum)
-            slow, fast, read = map(milliseconds, times)
-            print_row(work, ", ".join(map(str, shape)), slow, fast, f"{times[0] / times[1]:.1f}x", f"{goal}x", read)
+    print_header("B, N, K, T, D", "Ours, µs a batch", "One careful pass", "A pass for each metric", "Masked")
+    for shape, count in EPOCHS:
+        sizes = shape, (shape[0], *shape[3:])
+        distinct = [[torch.randn(size, device=device) for size in sizes] for _ in range(min(count, 4))]
+        plain = [distinct[i % len(distinct)] for i in range(count)]
+        masked = [(pred, gt, torch.rand(gt.shape[:2], device=device) > 0.2) for pred, gt in plain]
+        ours, one_pass, four, ours_masked, their_masked = best_times(
+            partial(epoch, DisplacementMetrics().to(device), plain),
+            partial(calls, peers.four_in_one_pass, plain),
+            partial(calls, peers.four, plain),
+            partial(epoch, DisplacementMetrics(timestep_horizons=()).to(device), masked),
+            partial(calls, peers.masked, masked),
+        )
+        ratios = (f"{ratio:.1f}x" for ratio in (one_pass / ours, four / ours, their_masked / ours_masked))
+        print_row(", ".join(map(str, shape)), f"{ours / count * 1e6:,.0f}", *ratios)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """How many times faster than the usual code each function, class and loss is: the range over its variants."""
 
+import re
 import statistics
 from collections import defaultdict
 
@@ -19,25 +20,22 @@ def main():
                 with torch.device(args.device):  # only while the inputs are made
                     rows = list(family(shape, variant))
                 for name, interface, theirs, ours in rows:
-                    if args.only in f"{name} {interface} {variant}":
-                        slow, fast = best_times(theirs, ours, rounds=5, seconds=0.004)
+                    if re.search(args.only, f"{name} {interface} {variant}"):
+                        slow, fast = best_times(theirs, ours, rounds=3, seconds=0.004)
                         ratios[name, interface][shape].append(slow / fast)
                         if args.every_cell:
                             times = map(milliseconds, (slow, fast))
                             print_row(name, interface, variant, shape, *times, f"{slow / fast:.2f}x")
 
-    print_header("", "Through", *("B, K, T = {}, {}, {}".format(*shape) for shape in SHAPES))
-    computes = [r for (_, way), row in ratios.items() if way == "compute" for cell in row.values() for r in cell]
-    for (name, interface), row in sorted(ratios.items(), key=lambda item: item[0][1], reverse=True):
-        if interface != "compute":
-            print_row(f"`{name}`", interface, *(spread(row[shape]) for shape in SHAPES))
-    if computes:
-        print(f"\ncompute, over all classes and sizes: {spread(computes)}")
-    for shape in SHAPES:
-        cells = [ratio for (_, way), row in ratios.items() if way != "compute" for ratio in row[shape]]
-        if cells:
-            shares = (f"{sum(ratio >= goal for ratio in cells)} at least {goal}x" for goal in (1, 2, 10))
-            print(f"{shape}: {len(cells)} cells, {', '.join(shares)}; median {statistics.median(cells):.1f}x")
+    sizes = ["B, K, T = {}, {}, {}".format(*shape) for shape in SHAPES]
+    print_header("", "Through", *sizes)
+    for (name, interface), row in sorted(ratios.items(), key=lambda item: item[0][1]):
+        print_row(f"`{name}`", interface, *(spread(row[shape]) for shape in SHAPES))
+    print("\nThe median, and how many cells are at least as fast as the usual code:\n")
+    print_header("Through", *sizes)
+    for interface in sorted({way for _, way in ratios}):
+        cells = [[r for (_, way), row in ratios.items() if way == interface for r in row[shape]] for shape in SHAPES]
+        print_row(interface, *(f"{statistics.median(c):.1f}x, {sum(r >= 1 for r in c)} of {len(c)}" for c in cells))
 
 
 def spread(ratios):

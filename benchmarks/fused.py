@@ -4,10 +4,11 @@ from functools import partial
 
 import torch
 import usual
-from displacement import SHAPES
 from timing import arguments, best_times, milliseconds, print_header, print_row
 
 from trajmetrics.functional import compute_minade
+
+SHAPES = [(32, 1, 6, 80, 2), (2048, 1, 6, 80, 2), (8192, 4, 6, 64, 3)]
 
 
 def main():

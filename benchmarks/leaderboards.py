@@ -82,14 +82,12 @@ def main():
     )
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
-    print_header(
-        "Class", "agents", "official, agents/s", "ours, one batch", "ours, batches of 64", "goal", "largest difference"
-    )
-    for cls, name, python, make, goal in [
-        (WaymoMotion, "waymo", args.waymo_python, lambda: waymo_scenes(1000), 10),
-        (Argoverse, "av2", args.av2_python, lambda: agents(25_000, 6, 60), 20),
-        (ArgoverseMultiWorld, "av2_worlds", args.av2_python, lambda: worlds(5000), 20),
-        (NuScenes, "nuscenes", args.nuscenes_python, lambda: agents(9000, 10, 12), 30),
+    print_header("Class", "Official, agents/s", "One batch", "Batches of 64", "Batches of 1", "Largest difference")
+    for cls, name, python, make in [
+        (WaymoMotion, "waymo", args.waymo_python, lambda: waymo_scenes(1000)),
+        (Argoverse, "av2", args.av2_python, lambda: agents(25_000, 6, 60)),
+        (ArgoverseMultiWorld, "av2_worlds", args.av2_python, lambda: worlds(5000)),
+        (NuScenes, "nuscenes", args.nuscenes_python, lambda: agents(9000, 10, 12)),
     ]:
         if args.only not in cls.__name__:
             continue
@@ -105,14 +103,16 @@ def main():
                 metric.update(**part)
             return metric.flush()
 
-        times = best_times(partial(evaluate, [inputs]), partial(evaluate, batches(inputs, 64)))
+        times = best_times(
+            *(partial(evaluate, parts) for parts in ([inputs], batches(inputs, 64), batches(inputs, 1))), rounds=3
+        )
         if peer is None:
-            print_row(cls.__name__, count, "not installed", *(f"{count / t:,.0f}/s" for t in times), f"{goal}x", "-")
+            print_row(f"`{cls.__name__}`", "not installed", *(f"{count / t:,.0f}/s" for t in times), "-")
             continue
         ours = evaluate([inputs])
         gap = max(abs(ours[key].item() - value) for key, value in peer["values"].items())
         ratios = (f"{peer['seconds'] / t:.1f}x" for t in times)
-        print_row(cls.__name__, count, f"{count / peer['seconds']:,.0f}", *ratios, f"{goal}x", f"{gap:.0e}")
+        print_row(f"`{cls.__name__}`", f"{count / peer['seconds']:,.0f}", *ratios, f"{gap:.0e}")
 
 
 if __name__ == "__main__":

@@ -53,6 +53,13 @@ def _wait():
         torch.cuda.synchronize()
 
 
+def epoch(metric, batches, **keywords):
+    for batch in batches:
+        metric.update(*batch, **keywords)
+    metric.compute()
+    metric.reset()
+
+
 def extra_memory(function, device):
     """The most bytes that tensors made by one call hold at once."""
     with torch.profiler.profile(profile_memory=True) as profile:

@@ -53,6 +53,25 @@ def brier_min_ade(pred, gt, mask, probs):
     return mode_ade(pred[rows, best, None], gt, mask)[:, 0] + (1 - probs[rows, best]) ** 2
 
 
+def wrapped(angle):
+    return ((angle + math.pi) % math.tau - math.pi).abs()
+
+
+def min_ahe(pred, gt, mask, pred_heading, gt_heading):
+    turns = wrapped(pred_heading[indices(pred), mode_fde(pred, gt, mask).argmin(1)] - gt_heading)
+    return time_mean(turns[:, None, None], mask, None).flatten()
+
+
+def min_fhe(pred, gt, mask, pred_heading, gt_heading):
+    rows, last = indices(pred), -1 if mask is None else last_step(mask)
+    return wrapped(pred_heading[rows, mode_fde(pred, gt, mask).argmin(1), last] - gt_heading[rows, last])
+
+
+def laplace_nll(pred, gt, mask, probs, scale):
+    cost = ((pred - gt[:, None]).abs() / scale + (2 * scale).log()).sum(-1)
+    return time_mean(-(probs.log()[..., None] - cost).logsumexp(1)[:, None, None], mask, None).flatten()
+
+
 def joint_minimum(per_mode, pred, gt, mask, scene_index):
     errors, sizes = per_mode(pred, gt, mask), scene_index.bincount()
     return (errors.new_zeros(len(sizes), errors.shape[1]).index_add_(0, scene_index, errors) / sizes[:, None]).amin(1)

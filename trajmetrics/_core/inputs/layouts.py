@@ -53,7 +53,11 @@ def _rearrangements(pred: tuple[int, ...], gt: tuple[int, ...]) -> Iterator[tupl
     yield "The arguments may be swapped: pred_xyz comes first.", gt, pred
     if len(pred) > len(gt):
         yield "If pred_xyz has its modes first, use pred_xyz.movedim(0, -3).", moved(pred, 0, -3), gt
-        yield "If pred_xyz has its modes after time, [B, T, K, D], use pred_xyz.transpose(-3, -2).", moved(pred, -2, -3), gt
+        yield (
+            "If pred_xyz has its modes after time, [B, T, K, D], use pred_xyz.transpose(-3, -2).",
+            moved(pred, -2, -3),
+            gt,
+        )
     for advice, source in [("time first, use .movedim(0, -2)", 0), ("channels first, use .transpose(-1, -2)", -1)]:
         yield f"If pred_xyz has {advice} on it.", moved(pred, source, -2), gt
         yield f"If gt_xyz has {advice} on it.", pred, moved(gt, source, -2)
