@@ -89,6 +89,11 @@ def test_quantiles_equal_numpys_within_one_percent(count, size):
         assert got == pytest.approx(want, rel=0.01, abs=1e-4)
 
 
+def test_a_quantile_at_a_third_takes_numpys_rank():
+    values = floats(tm.FDE(quantiles=2 / 3)(on_x_axis([[1], [10], [100]]), torch.zeros(3, 1, 2)))
+    assert values["fde_q66.6667"] == pytest.approx(10, rel=0.01)
+
+
 def test_quantiles_skip_what_is_masked_show_nan_and_may_be_negative():
     metric, inputs = tm.FDE(quantiles=1), (on_x_axis([[2], [NAN]]), torch.zeros(2, 1, 2))
     assert floats(metric(*inputs, [[1], [0]])) == pytest.approx({"fde": 2, "fde_q100": 2}, rel=0.01)

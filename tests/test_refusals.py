@@ -46,6 +46,8 @@ def test_truth_repeated_for_each_mode(cls, masked):
     mask = (torch.rand(4, 1, 9) > 0.3).repeat(1, 6, 1) if masked else None
     with pytest.raises(ValueError, match="repeated for each mode"):
         cls().update(pred, gt.expand_as(pred), mask)
+    with pytest.raises(ValueError, match="repeated for each mode"):  # with the modes first
+        cls().update(pred.transpose(0, 1), gt[:, 0].expand(6, 4, 9, 2))
     copied = gt.repeat(1, 6, 1, 1) if mask is None else gt.where(mask[..., None], NAN)
     with pytest.warns(MetricWarning, match="repeated for each mode"):
         assert all_nan(scored(cls(), pred, copied, mask))
@@ -101,6 +103,7 @@ def test_the_limit_of_float32_and_what_lies_beyond_it_lawfully():
 
     assert scored(tm.FDE(), *at(1 - 2**17)) == {"fde": 0}
     assert F.compute_fde(*at(-(2.0**17))).isnan()
+    assert F.compute_fde(UTM.float()[None], UTM[None]).isnan()
     assert F.max_jerk(UTM.float().expand(5, 2)).isnan()
     padded = torch.tensor([[[0.0, 0.0], [1e9, 1e9]]])
     assert scored(tm.FDE(), torch.zeros(1, 2, 2), padded, [[True, False]]) == {"fde": 0}
@@ -113,7 +116,9 @@ def test_the_limit_of_float32_and_what_lies_beyond_it_lawfully():
         WaymoMotion().update(**waymo)
 
 
-@pytest.mark.parametrize("held_as", [torch.tensor, np.array, lambda v: np.array(v, np.int32), list])
+@pytest.mark.parametrize(
+    "held_as", [torch.tensor, np.array, lambda v: np.array(v, np.int32), lambda v: np.array(v, ">i8"), list]
+)
 def test_wide_integers_and_lists_are_read_in_float64(held_as):
     path = [[400_000_000 + 3 * step, 0] for step in range(5)]
     assert F.max_jerk(held_as(path), 1.0) == 0

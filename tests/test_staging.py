@@ -62,7 +62,7 @@ def test_memory_stays_within_a_few_megabytes_and_keeps_no_graph(options):
 
 def test_a_changed_attribute_applies_from_then_on():
     class Scaled(tm.ForecastMetric):
-        factor = 1
+        factor, stages = 1, True
 
         def per_sample(self, errors):
             return self.factor * errors.fde.amin(-2)
@@ -72,6 +72,23 @@ def test_a_changed_attribute_applies_from_then_on():
         metric.update(*inputs)
     metric.factor = 5
     assert scored(metric, *inputs) == {"scaled": 4}
+
+
+def test_a_users_own_scoring_waits_only_if_it_says_so():
+    class Picky(tm.MissRate):
+        def per_sample(self, errors):
+            if errors.worst.max() > 100:
+                raise ValueError("diverged")
+            return errors.worst.amin(-2)
+
+    class Hasty(Picky):
+        stages = True
+
+    metric, inputs = Picky(), {"pred_xyz": on_x_axis([[[3, 1]]]), "gt_xyz": torch.zeros(1, 2, 2)}
+    assert (staged(metric, [inputs] * 3), staged(Hasty(), [inputs] * 3)) == ({"miss_rate": 3}, {"miss_rate": 3})
+    with pytest.raises(ValueError, match="diverged"):
+        metric.update(100 * inputs["pred_xyz"], inputs["gt_xyz"])
+    assert floats(metric.compute()) == {"miss_rate": 3}
 
 
 def test_an_interrupted_scoring_loses_nothing(monkeypatch):

@@ -17,7 +17,7 @@ from trajmetrics.metrics.planning import CornerDistance, MaxJerk, PDMScore
 from trajmetrics.metrics.surroundings import CloseEncounterRate, CollisionRate, OffRoadRate
 from trajmetrics.scoring import score_files
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ADE",

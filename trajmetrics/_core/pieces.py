@@ -27,10 +27,15 @@ def in_pieces(
     ``elements`` is the size that the function's largest temporary would have for the whole batch.
     """
     first = tensors[0]
-    if is_compiling() or elements <= piece_size(first) or axis == batch_ndim or needs_grad(*tensors):
+    if (
+        is_compiling()
+        or (pieces := round(elements / piece_size(first))) < 2
+        or axis == batch_ndim
+        or needs_grad(*tensors)
+    ):
         return function(*tensors)
     total = first.shape[axis]
-    step = -(-total // -(-elements // piece_size(first)))  # equal pieces: each has a fixed cost
+    step = -(-total // pieces)  # equal pieces: each has a fixed cost
     results: list[Any] = []
     for start in range(0, total, step):
         rows = min(step, total - start)

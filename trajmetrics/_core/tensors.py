@@ -56,6 +56,8 @@ def _from_array(value: Any, name: str, dtype: torch.dtype | None) -> Tensor:
         raise ValueError(f"{name} is a masked array, whose mask would be lost: pass its .data, and valid_mask.")
     if hasattr(value, "strides") and (not value.flags.writeable or min(value.strides, default=0) < 0):
         value = value.copy()  # torch shares neither read-only nor reversed arrays
+    if not getattr(getattr(value, "dtype", None), "isnative", True):
+        value = value.astype(value.dtype.newbyteorder("="))
     try:
         return torch.as_tensor(value, dtype=dtype, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
@@ -84,11 +86,11 @@ def upload(values: Sequence[int], like: Tensor) -> Tensor:
     return _upload(values, torch.int64, like.device, like.is_mps)
 
 
-def step_indices(like: Tensor) -> Tensor:
+def step_indices(like: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
     """0, 1, ... along the last axis of ``like``; kept like :func:`constants`."""
     if is_compiling() or type(like) is not Tensor:
-        return torch.arange(like.shape[-1], device=like.device)
-    return constants(range(like.shape[-1]), like)
+        return torch.arange(like.shape[-1], dtype=dtype, device=like.device)
+    return constants(range(like.shape[-1]), like, dtype)
 
 
 def _upload(values: Sequence[float], dtype: torch.dtype, device: torch.device, wait: bool) -> Tensor:

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from trajmetrics._core.forecast.evaluation import Evaluation
 from trajmetrics._core.forecast.mode_errors import Errors, Kind
-from trajmetrics._core.forecast.modes import of_mode
 from trajmetrics._core.inputs.forecast import Forecast, check_forecast
 from trajmetrics._core.inputs.options import Counts
 from trajmetrics._core.inputs.probabilities import brier_penalty, with_scores
-from trajmetrics._core.tensors import Array, nan_or_zero
+from trajmetrics._core.tensors import Array
 
 
 def compute_brier_minfde(
@@ -99,13 +98,12 @@ def compute_brier_minade(
 
 def brier(errors: Errors, kinds: Sequence[Kind], renormalise: bool) -> dict[str, Tensor]:
     """`[S, N, 1]` for each kind of error."""
-    probs = errors.probabilities("any scale" if renormalise else "unit range")
-    tables = [getattr(errors, kind) for kind in kinds]
-    fde = errors.fde.detach().squeeze(-1)
-    least = fde.amin(-1, keepdim=True)
-    best = probs.detach().where(fde == least, -torch.inf).argmax(-1, keepdim=True)  # the likelier of equal modes
-    penalty = brier_penalty(probs.to(fde.dtype), best, renormalise) + nan_or_zero(least)
-    return {f"brier_min_{kind}": of_mode(table, best) + penalty for kind, table in zip(kinds, tables)}
+    probs, (least, best) = errors.probabilities("any scale" if renormalise else "unit range"), errors.nearest
+    if errors.order is None:  # of equally near modes the likelier wins, as it does among ranked ones
+        best = probs.detach().where(errors.fde[..., 0] == least, -torch.inf).max(-1, keepdim=True).indices
+        errors.nearest = least, best
+    penalty = brier_penalty(probs.to(least.dtype), best, renormalise)
+    return {f"brier_min_{kind}": (least if kind == "fde" else errors.ade_of_nearest) + penalty for kind in kinds}
 
 
 def _brier_scores(

@@ -10,25 +10,29 @@ from torch import Tensor
 from trajmetrics._core.forecast.evaluation import Evaluation, mode_tables
 from trajmetrics._core.forecast.groups import mean_and_std
 from trajmetrics._core.forecast.mode_errors import Errors, Kind
-from trajmetrics._core.forecast.modes import lowest, of_best_mode
+from trajmetrics._core.forecast.modes import lowest, of_mode
 from trajmetrics._core.inputs.forecast import check_forecast
 from trajmetrics._core.inputs.options import DEFAULT_HORIZONS, Counts, Select, check_count, check_select
 from trajmetrics._core.inputs.values import not_a_mask
-from trajmetrics._core.tensors import Array, as_tensor, widen
+from trajmetrics._core.tensors import Array, as_tensor, nan_or_zero, widen
 
 
 def min_ade(errors: Errors, select: Select | None = None) -> Tensor:
     """`[S, N, H]`. By default the mode with the lowest ADE over the whole path serves every horizon."""
-    if select == "horizon" or (select != "fde" and not errors.horizons):
+    if select == "fde" and errors.modes > 1:
+        return errors.ade_of_nearest
+    if select == "horizon" or errors.modes == 1 or not errors.horizons:
         return lowest(errors.ade)
-    return of_best_mode(errors.ade, by=errors.fde if select == "fde" else errors.ade)
+    least, best = errors.ade[..., 0].min(-1, keepdim=True)
+    return of_mode(errors.ade, best) + nan_or_zero(least)  # a choice that read a NaN spoils every horizon
 
 
 def min_fde(errors: Errors, select: Select | None = None) -> Tensor:
     """`[S, N, H]`. By default the nearest mode is chosen again at each horizon."""
-    if select in (None, "horizon"):
+    if select in (None, "horizon") or errors.modes == 1:
         return lowest(errors.fde)
-    return of_best_mode(by=errors.ade if select == "ade" else errors.fde, table=errors.fde)
+    least, best = (errors.ade if select == "ade" else errors.fde)[..., 0].min(-1, keepdim=True)
+    return of_mode(errors.fde, best) + nan_or_zero(errors.fde.sum(-2) + least)
 
 
 def compute_ade(

@@ -66,8 +66,8 @@ def min_fhe(errors: Errors) -> Tensor:
 
 def _turns(errors: Errors, pred: Tensor, gt: Tensor, observed: Tensor | None) -> tuple[Tensor, Tensor]:
     """The best mode's absolute wrapped error ``[S, N, 1, C]``, NaN where any mode's is; and NaN if none is best."""
-    least, best = errors.fde[..., 0].min(-1, keepdim=True)
-    turn = widen(take_modes(pred, best)) - widen(gt) + nan_or_zero(pred.sum(2, keepdim=True))
+    least, best = errors.nearest
+    turn = widen(take_modes(pred, best)) - widen(gt) + nan_or_zero(pred.amax(2, keepdim=True))
     if observed is not None and turn.requires_grad:
         turn = turn.where(observed, 0)
     return turn.sub((turn.detach() / math.tau).round(), alpha=math.tau).abs(), nan_or_zero(least)

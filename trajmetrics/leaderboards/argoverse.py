@@ -22,8 +22,7 @@ from trajmetrics._core.inputs.probabilities import (
 from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tensors import nan_or_zero
 from trajmetrics.functional.brier import brier
-from trajmetrics.functional.displacement import min_ade, min_fde
-from trajmetrics.functional.miss import beyond, miss_rate
+from trajmetrics.functional.miss import beyond
 from trajmetrics.metrics.forecast import ForecastMetric
 from trajmetrics.metrics.joint import SceneMetric
 
@@ -62,10 +61,10 @@ class Argoverse(ForecastMetric):
 
     def per_sample(self, errors: Errors) -> dict[str, Tensor]:
         return {
-            "min_ade": min_ade(errors, "fde"),
-            "min_fde": min_fde(errors),
-            "miss_rate": miss_rate(errors, self.settings["miss_threshold"]),
             **brier(errors, ("ade", "fde"), renormalise=True),
+            "min_ade": errors.ade_of_nearest,
+            "min_fde": errors.nearest[0],
+            "miss_rate": beyond(errors.nearest[0], self.settings["miss_threshold"]),
         }
 
 

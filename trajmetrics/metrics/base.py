@@ -63,7 +63,14 @@ class TrajectoryMetric(ExactState):
     faults: ClassVar[tuple[str, ...]] = ()
     #: Whether small batches may wait and be scored together. That needs the rows of the first axis of all arguments
     #: to be independent, and `measure` to refuse input only for its shapes and dtypes, or as `check_values` does.
+    #: A subclass that scores in its own way must set this itself.
     stages: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        scores_itself = vars(cls).keys() & {"measure", "prepare", "per_sample", "per_scene", "accumulate"}
+        if scores_itself and "stages" not in vars(cls) and not is_ours(cls):  # only its author knows if it may
+            cls.stages = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         metric = super().__new__(cls)
@@ -209,6 +216,10 @@ class TrajectoryMetric(ExactState):
         return values[self.scalar] if self.scalar in values else torch.full((), torch.nan, device=self.device)
 
 
+def is_ours(code: Any) -> bool:
+    return code.__module__.startswith("trajmetrics.")
+
+
 def _positional(inputs: Mapping[Any, Any]) -> list[Any]:
     return [value for name, value in inputs.items() if isinstance(name, int)]
 
@@ -219,6 +230,6 @@ def _named(inputs: Mapping[Any, Any]) -> dict[str, Any]:
 
 def _arrays_as_tensors(inputs: dict[Any, Any]) -> dict[Any, Any]:
     def is_plain_array(value: Any) -> bool:
-        return type(value).__name__ == "ndarray" and value.dtype.kind in "biuf"
+        return type(value).__name__ == "ndarray" and value.dtype.kind in "biuf" and value.itemsize <= 8
 
     return {name: as_tensor(value, name) if is_plain_array(value) else value for name, value in inputs.items()}

@@ -14,14 +14,15 @@ from trajmetrics._core.inputs.options import ASSUMED_TIME_STEP, DEFAULT_HORIZONS
 from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tally.subsets import Subset
 from trajmetrics._core.tensors import Array
-from trajmetrics.metrics.base import TrajectoryMetric
+from trajmetrics.metrics.base import TrajectoryMetric, is_ours
 
 
 class ForecastMetric(TrajectoryMetric):
     """The base of all forecasting metrics. A subclass implements `per_sample`, and gets the rest.
 
     The rest is checked input, masks, top-k, horizons, groups, and all that `TrajectoryMetric` offers. Metrics that
-    were built with different arguments never share or merge their state.
+    were built with different arguments never share or merge their state. If `per_sample` depends on nothing but
+    `errors` and constants, and raises for no value, set `stages = True`: small batches are then several times faster.
 
     Args:
         k: Keep the k best-scored modes, or the first k without scores. Several give a key each.
@@ -30,7 +31,7 @@ class ForecastMetric(TrajectoryMetric):
         only_xy: Read channels 0 and 1 alone. If false, all channels count.
         disable_summary: Leave out the `_std` keys, the spread over N > 1 groups.
         settings: As for `TrajectoryMetric`.
-        endpoints_only: Promise that of the paths, `per_sample` reads only `errors.fde`. It is then faster.
+        endpoints_only: Promise that of the paths, `per_sample` reads only `errors.fde`. Large batches are then faster.
         **options: `subsets`, `error_bars`, `quantiles`, `flat_keys` and `scalar`: see `TrajectoryMetric`.
 
     Examples:
@@ -142,6 +143,7 @@ class ForecastMetric(TrajectoryMetric):
     def needed_parts(self, inputs: Mapping[Any, Any]) -> dict[Any, Any]:
         pred, gt, valid_mask = inputs[0], inputs[1], inputs[2]
         plain = pred.ndim > gt.ndim and inputs.keys() <= {0, 1, 2, "probs", "logits", "scene_index", "subset"}
+        plain = plain and is_ours(type(self).per_sample) and is_ours(type(self).measure)
         if not (plain and self.evaluation.endpoints_only and not self.evaluation.horizons and valid_mask is None):
             return {}
         return dict.fromkeys((0, 1), (..., slice(-1, None), slice(None)))

@@ -31,6 +31,8 @@ class MissRate(ForecastMetric):
         ({'miss_rate': tensor(0.)}, {'miss_rate': tensor(1.)})
     """
 
+    names = ("miss_rate",)
+
     def __init__(
         self,
         *,

@@ -51,7 +51,8 @@ def zero_unobserved(temporary: Tensor, observed: Tensor) -> Tensor:
 
 def last_observed(observed: Tensor) -> Tensor:
     """``[..., T]`` flags to the ``[..., 1]`` index of the last one set; 0 if none is."""
-    return (observed * step_indices(observed)).amax(-1, keepdim=True)
+    dtype = torch.uint8 if observed.shape[-1] <= 256 else torch.int64  # bytes are several times faster
+    return (observed.to(dtype) * step_indices(observed, dtype)).amax(-1, keepdim=True).long()
 
 
 def at_steps(values: Tensor, steps: Tensor) -> Tensor:

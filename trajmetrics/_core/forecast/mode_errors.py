@@ -7,12 +7,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from trajmetrics._core.forecast.distances import at_steps, distances, last_observed, points_at_steps
-from trajmetrics._core.forecast.modes import take_modes
+from trajmetrics._core.forecast.distances import at_steps, distances, last_observed, points_at_steps, zero_unobserved
+from trajmetrics._core.forecast.modes import of_mode, take_modes
 from trajmetrics._core.inputs.forecast import Forecast
 from trajmetrics._core.inputs.probabilities import BAD_PROBS, Demand, bad_probabilities, probabilities
 from trajmetrics._core.inputs.values import far_from_origin, not_a_mask
-from trajmetrics._core.tensors import constants, lazy
+from trajmetrics._core.tensors import constants, lazy, nan_or_zero, widen
 
 Kind = Literal["ade", "fde"]
 
@@ -26,6 +26,7 @@ class Errors:
     Attributes:
         gt: The truth, `[S, 1, 1, T, D]`. It may hold anything where it was not observed.
         observed: Booleans `[S, 1, 1, T]`, or None if every step was observed.
+        modes: K.
         horizons: The steps, counted from 1, at which the columns after the first end.
     """
 
@@ -34,6 +35,7 @@ class Errors:
     ) -> None:
         self.forecast, self.horizons, self.k, self.order = forecast, horizons, k, order
         self.gt, self.observed, self.channels = forecast.gt, forecast.observed, forecast.channels
+        self.modes = forecast.pred.shape[2] if k is None else min(k, forecast.pred.shape[2])
         self.faults: dict[str, Tensor] = {}
         self.read_paths = self.read_ends = False
 
@@ -67,10 +69,31 @@ class Errors:
         self.read_paths = True
         return torch.stack([self.per_step[..., :end].amax(-1) for end in (None, *self.horizons)], -1)
 
+    @lazy
+    def nearest(self) -> tuple[Tensor, Tensor]:
+        """The lowest FDE over the whole path, and the first mode that has it, each `[S, N, 1]`."""
+        measured = not self.horizons or "fde" in vars(self) or "per_step" in vars(self)
+        whole_path = self if measured else Errors(self.forecast, (), self.k, self.order)
+        self.read_ends = True
+        return whole_path.fde[..., 0].min(-1, keepdim=True)
+
+    @lazy
+    def ade_of_nearest(self) -> Tensor:
+        """The ADE of that mode, `[S, N, H]`. It is NaN where the ADE of any mode is, or if no mode is nearest."""
+        pred, (least, best) = self.forecast.pred, self.nearest
+        if "per_step" in vars(self):
+            return of_mode(self.ade, best) + nan_or_zero(self.ade.sum(-2) + least)
+        if self.order is not None and self.modes == pred.shape[2]:  # all are kept, so none need be copied
+            best = self.order.gather(-1, best)
+        else:
+            pred = self.pred
+        path = take_modes(pred, best) + nan_or_zero(pred.amax(2, keepdim=True))  # the others are only read for a NaN
+        return self._means(distances(path, self.gt, self.channels, self.observed)).squeeze(2) + nan_or_zero(least)
+
     def mean_over_steps(self, values: Tensor) -> Tensor:
         """The mean of `values` `[S, N, K, T]` over the observed steps of each column, `[S, N, K, H]`."""
-        values = values if self.observed is None else values.where(self.observed, 0)
-        return self._means(values.contiguous())
+        values = widen(values).clone(memory_format=torch.contiguous_format)
+        return self._means(values if self.observed is None else zero_unobserved(values, self.observed))
 
     def at_ends(self, values: Tensor) -> Tensor:
         """`values` `[S, N, K, T]` at the end of each column, `[S, N, K, H]`."""
@@ -101,9 +124,8 @@ class Errors:
     def first(self, k: int | None) -> Errors:
         """Of the first `k` of these modes, with all that is measured already."""
         errors = Errors(self.forecast, self.horizons, k, None if self.order is None else self.order[..., :k])
-        for name, value in vars(self).items():
-            vars(errors).setdefault(name, value[:, :, :k] if name in _BY_MODE else value)
-        errors.faults = self.faults
+        vars(errors).update({name: value[:, :, :k] for name, value in vars(self).items() if name in _BY_MODE})
+        vars(errors).update({name: value for name, value in vars(self).items() if name in _SHARED})
         return errors
 
     @lazy
@@ -126,9 +148,10 @@ class Errors:
         return None if self.observed is None else self._counts(self.observed)
 
     def input_faults(self) -> dict[str, Tensor]:
-        """The marks `[S]` of bad masks, and of truth that ends too far away for its dtype."""
+        """The marks `[S]` of bad masks, and of truth that ends too far away for its dtype or the predictions'."""
         counted = None if self.end_observed is None else self.end_observed[:, 0, 0, 0]
-        end = self.gt[..., -1, : self.channels] if counted is None else self.true_ends[:, 0, 0, 0]
+        end = self.gt[:, 0, 0, -1, : self.channels] if counted is None else self.true_ends[:, 0, 0, 0]
+        end = end if self.forecast.pred.dtype == torch.float64 else end.float()  # either may be too coarse
         return {**far_from_origin(end, counted), **not_a_mask(self.forecast.mask)}
 
     @lazy
@@ -159,3 +182,4 @@ class Errors:
 
 
 _BY_MODE = ("pred", "per_step", "ade", "fde", "worst")
+_SHARED = ("faults", "ends", "end_observed", "steps_observed", "true_ends")

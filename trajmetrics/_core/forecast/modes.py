@@ -5,8 +5,6 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from trajmetrics._core.tensors import nan_or_zero
-
 
 def rank_modes(scores: Tensor, keep: int | None, last_wins_ties: bool = False) -> Tensor:
     """Indices ``[..., keep]`` of the best-scored modes, best first. A NaN score ranks first."""
@@ -29,14 +27,5 @@ def lowest(table: Tensor) -> Tensor:
 
 
 def of_mode(table: Tensor, mode: Tensor) -> Tensor:
-    """``[..., K, H]`` at ``mode`` ``[..., 1]``, to ``[..., H]``: NaN in a column where any mode is."""
-    chosen = table.gather(-2, mode.unsqueeze(-1).expand(*mode.shape, table.shape[-1])).squeeze(-2)
-    return chosen + nan_or_zero(table.sum(-2))
-
-
-def of_best_mode(table: Tensor, by: Tensor) -> Tensor:
-    """The row of ``table`` for the first mode with the lowest whole-path value in ``by``. Both are ``[..., K, H]``."""
-    if table.shape[-2] == 1:  # nothing to choose, so a later NaN spoils no horizon
-        return table.squeeze(-2)
-    least, best = by[..., 0].min(-1, keepdim=True)
-    return of_mode(table, best) + nan_or_zero(least)
+    """``[..., K, H]`` at ``mode`` ``[..., 1]``, to ``[..., H]``."""
+    return table.gather(-2, mode.unsqueeze(-1).expand(*mode.shape, table.shape[-1])).squeeze(-2)

@@ -25,7 +25,7 @@ class Forecast(NamedTuple):
     channels: int  # how many of the D channels are read
     batch_shape: torch.Size  # as given
     mode_shape: torch.Size  # as given: (), (K,) or (N, K)
-    truth_is_expanded: bool  # along the last batch axis, beside predictions without a mode axis
+    truth_is_expanded: bool  # along a batch axis, beside predictions without a mode axis
 
     @property
     def observed(self) -> Tensor | None:
@@ -66,6 +66,7 @@ def check_forecast(
 ) -> Forecast:
     pred = check_coordinates(pred_xyz, "pred_xyz")
     gt = check_truth(gt_xyz, "gt_xyz", pred)
+    pred = pred if pred.dtype.is_floating_point else as_tensor(pred, "pred_xyz", gt).to(gt.dtype)
     pred, pred_shape, gt_shape = as_tensor(pred, "pred_xyz", gt), pred.shape, gt.shape
     check_layout(pred_shape, gt_shape)
     batch, modes, steps = gt_shape[:-2], pred_shape[gt.ndim - 2 : -2], gt_shape[-2]
@@ -74,11 +75,11 @@ def check_forecast(
     if min(pred_shape[-1], gt_shape[-1]) < 2 if only_xy else pred_shape[-1] != gt_shape[-1]:
         rule = "x and y in its first two channels" if only_xy else "equal D when only_xy=False"
         raise ValueError(f"The last axis needs {rule}, got pred_xyz {tuple(pred_shape)} and gt_xyz {tuple(gt_shape)}.")
-    if pred_shape[-1] == gt_shape[-1]:
-        check_channels_last(pred_shape, "pred_xyz")
+    narrower, name = (gt_shape, "gt_xyz") if gt_shape[-1] < pred_shape[-1] else (pred_shape, "pred_xyz")
+    check_channels_last(narrower, name)
 
     scores = check_scores(probs, logits, pred_shape[:-2], pred)
-    expanded = len(modes) == 0 and len(batch) > 0 and batch[-1] > 1 and gt.stride(-3) == 0 and gt.stride(-2) != 0
+    expanded = len(modes) == 0 and gt.stride(-2) != 0 and any(n > 1 and s == 0 for n, s in zip(batch, gt.stride()))
     if scores is not None and len(modes) == 0 and (len(batch) > 1 or expanded):
         raise ValueError(
             f"Mode scores were given, but pred_xyz {tuple(pred_shape)} has no mode axis beside gt_xyz "

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 
@@ -17,7 +19,7 @@ NOT_A_MASK = (
     "something was observed: pass valid_mask=mask == 0)"
 )
 REPEATED_TRUTH = (
-    "the same truth along the last batch axis, which looks like one truth repeated for each mode (pass it once: "
+    "the same truth along a batch axis, which looks like one truth repeated for each mode (pass it once: "
     "gt_xyz[..., 0, :, :]; for agents with one path each, pass pred_xyz.unsqueeze(-3))"
 )
 #: Every metric can report these. Their order is part of the stored state.
@@ -28,9 +30,8 @@ def far_from_origin(points: Tensor, counted: Tensor | None = None) -> dict[str, 
     """Marks ``[S]`` for the ``points`` ``[S, ..., D]``, of which only the ``counted`` ``[S, ...]`` are read."""
     if points.dtype == torch.float64 or 0 in points.shape[1:]:
         return {}
-    if counted is None:
-        return {FAR_FROM_ORIGIN: points.detach().abs().flatten(1).amax(1) >= FAR}
-    far = (points.detach().abs().amax(-1) >= FAR) & counted
+    far = reduce(torch.maximum, points.detach().abs().unbind(-1)) >= FAR  # amax is slow over so short an axis
+    far = far if counted is None else far & counted
     return {FAR_FROM_ORIGIN: far if far.ndim == 1 else far.flatten(1).any(1)}
 
 
@@ -47,10 +48,10 @@ def repeated_truth(forecast: Forecast) -> dict[str, Tensor]:
     A truth of all zeros is not marked: it is padding, or agents that stand still in their own frames.
     """
     batch = forecast.batch_shape
+    if forecast.truth_is_expanded and len(batch) > 1:
+        raise ValueError(f"gt_xyz has {REPEATED_TRUTH}.")
     if len(forecast.mode_shape) > 0 or len(batch) < 2 or batch[-1] < 2:
         return {}
-    if forecast.truth_is_expanded:
-        raise ValueError(f"gt_xyz has {REPEATED_TRUTH}.")
     gt, observed = forecast.gt.detach()[..., : forecast.channels], forecast.observed
     gt = gt if observed is None else gt.where(observed.unsqueeze(-1), 0)
     paths = gt.flatten(1).unflatten(0, (batch[:-1].numel(), batch[-1]))

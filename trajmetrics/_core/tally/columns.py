@@ -39,7 +39,7 @@ class Columns:
         self.error_bars, self.quantiles = bool(error_bars), histogram.check_quantiles(quantiles)
         names = [*keys, *(in_subset(key, subset) for subset in self.subsets for key in keys)]
         self.labels = [self.label(name) for name in names]
-        endings = ("_sem", "_n") * self.error_bars + tuple(f"_q{100 * q:.10g}" for q in self.quantiles)
+        endings = ("_sem", "_n") * self.error_bars + tuple(f"_q{100 * q:.6g}" for q in self.quantiles)
         self.endings = [() if key.endswith("_std") else endings for key in keys] * (1 + len(self.subsets))
         self.all_labels = [label + end for label, ends in zip(self.labels, self.endings) for end in ("", *ends)]
         if len(set(self.all_labels)) < len(self.all_labels):

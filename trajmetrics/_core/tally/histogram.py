@@ -29,7 +29,8 @@ def check_quantiles(levels: Any) -> tuple[float, ...]:
     given = () if given is None else given if isinstance(given, (list, tuple)) else (given,)
     if not all(isinstance(q, (int, float)) and not isinstance(q, bool) and 0 <= q <= 1 for q in given):
         raise ValueError(f"quantiles must be numbers from 0 to 1, such as (0.5, 0.95); got {levels!r}.")
-    return tuple(sorted({float(f"{q:.7g}") for q in given}))  # a float32 0.95 is 0.95
+    coarse = "32" in str(getattr(levels, "dtype", ""))  # a float32 0.95 means 0.95
+    return tuple(sorted({float(f"{q:.7g}" if coarse else q) for q in given}))
 
 
 def count(values: Tensor, exists: Tensor | None, members: Tensor | None) -> Tensor:

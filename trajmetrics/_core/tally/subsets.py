@@ -59,7 +59,7 @@ def _stacked(flags: Mapping[str, Array], names: tuple[str, ...]) -> Tensor:
     parts = [
         check_shape(tensors[n], f"subset[{n!r}]", first.shape, "[*batch]", first) if n in flags else None for n in names
     ]
-    return torch.stack([first.new_zeros(first.shape, dtype=torch.bool) if p is None else p.bool() for p in parts], -1)
+    return torch.stack([first.new_zeros(first.shape, dtype=torch.bool) if p is None else p > 0 for p in parts], -1)
 
 
 def row_members(subset: Array, count: int, blocks: Sequence[Scores]) -> tuple[Tensor, Tensor | None]:
