@@ -313,3 +313,14 @@ def test_an_interrupted_output_leaves_the_old_file(command, monkeypatch, failure
 def test_importing_needs_no_reader():
     code = "import sys, trajmetrics.scoring; print([name for name in sys.modules if 'trajmetrics.readers' in name])"
     assert python("-c", code).stdout == "[]\n"
+
+
+def test_ids_under_two_names_are_not_paired_by_position(command, refused):
+    points = np.arange(6.0).reshape(3, 1, 2)
+    np.savez("run.npz", pred_xyz=points, id=[0, 1, 2])
+    np.savez("truth.npz", gt_xyz=points[::-1], sample_id=[2, 1, 0])
+    assert "--rename id=sample_id" in refused("score", "run.npz", "--truth", "truth.npz")
+    assert (
+        json.loads(command("score", "run.npz", "--truth", "truth.npz", "--rename=id=sample_id", "--json")[1])["ade"]
+        == 0
+    )

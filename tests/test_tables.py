@@ -169,3 +169,62 @@ def test_no_python_function_goes_to_arrows_threads(command, refused, monkeypatch
     for row, cause in [(("a", 2, "7 m", 0), "line 7: x is '7 m'"), (("a", 2), "line 7: 'a,2' has 2 cells")]:
         file = write("pred.csv", "Run 7\nid,t,x,y", [*blank, *rows, row])
         assert cause in refused("score", file, "--truth", "truth.csv")
+
+
+def test_the_predictions_may_carry_the_mask(command, refused):
+    rows = [("a", k, t, x + k, 0, int(t < 2)) for k in (1, 0) for t, x in enumerate([1, 2, 9])]
+    values = score_files(write("pred.csv", "id,mode,t,x,y,valid", rows), truth("a"))
+    assert (values["min_ade"], values["min_fde"]) == (1.5, 2)
+    file = write("pred.csv", "id,mode,t,x,y,valid", [*rows[:-1], ("a", 0, 2, 9, 0, 1)])
+    assert "(id a) has modes whose valid_mask differs" in refused("score", file, "--truth", "truth.csv")
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "cause"),
+    [("valid", -1e4, "line 2: valid_mask is -10000"), ("padding", 1, "--rename padding="), ("visible", 0, "visible")],
+)
+def test_a_mask_that_would_be_misread_is_refused(refused, column, value, cause):
+    file = write("truth.csv", f"id,t,x,y,{column}", [("a", 0, 0, 0, value)])
+    assert cause in refused("score", predictions({"a": [[1]]}), "--truth", file)
+
+
+def test_a_missing_sample_is_noticed_whichever_table_has_further_ids(command, refused):
+    file = write("classes.csv", "id,class_id,t,x,y", [(i, 1, 0, 0, 0) for i in "ab"])
+    assert "without a prediction: (class_id 1, id b)" in refused("score", predictions({"a": [[1]]}), "--truth", file)
+    file = write("windows.csv", "id,window_id,t,x,y", [("a", 1, 0, 0, 0)])
+    status, _, err = command("score", file, "--truth", truth("ab"))
+    assert (status, "Left out 1 samples of the truth without a prediction: (id b)" in err) == (0, True)
+    line = refused("score", predictions({"z": [[1]]}), "--truth", truth("a"), "--allow-missing")
+    assert "no sample to score (0 skipped). Left out predicted samples that the truth lacks: (id z)" in line
+
+
+def test_ids_neither_merge_nor_split_paths(command, refused):
+    true = write("truth.csv", "TrackID,t,x,y", [("a", 0, 0, 0), ("b", 1, 0, 0)])
+    assert score_files(write("pred.csv", "trackId,t,x,y", [("a", 0, 1, 0), ("b", 1, 5, 0)]), true)["fde"] == 3
+    file = write("pred.csv", "id,frame_id,t,x,y", [("a", 0, 0, 1, 0), ("a", 1, 1, 5, 0)])
+    assert "--rename frame_id= " in refused("score", file, "--truth", truth("a"))
+    assert score_files(file, "truth.csv", rename={"frame_id": ""})["fde"] == 5
+    Path("univ").mkdir()
+    Path("univ/a.txt").write_text("0 1 0 0\n")
+    Path("univ/b.txt").write_text("10 1 5 5\n")
+    file = write("pred.csv", "track_id,frame,x,y", [(1, 0, 0, 0), (1, 10, 0, 0)])
+    assert "a.txt and b.txt each number their own tracks" in refused("score", file, "--truth", "univ")
+
+
+@pytest.mark.parametrize(("dtype", "x"), [(np.float32, 4477000.1), (np.float16, 1000.1)])
+def test_a_truth_that_was_rounded_away_is_refused(refused, dtype, x):
+    pq.write_table(pa.table({"id": ["a"], "t": [0], "x": np.array([x], dtype), "y": [0.0]}), "truth.parquet")
+    assert dtype.__name__ in refused("score", predictions({"a": [[x]]}), "--truth", "truth.parquet")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_windows_find_their_points_in_tracks_with_gaps(command, seed):
+    rng = random.Random(seed)
+    true = {(i, t): rng.random() for i in rng.sample(range(6), 6) for t in range(i, 9 * i + 1) if rng.random() < 0.8}
+    windows = {(rng.choice(list(true))[0], rng.randrange(-4, 45), rng.choice([1, 2])) for _ in range(80)}
+    rows = [(w, i, start + stride * t, 0, 0) for w, (i, start, stride) in enumerate(windows) for t in range(5)]
+    seen = [[true[i, t] for own, i, t, *_ in rows if own == w and (i, t) in true] for w in range(len(windows))]
+    file = write("truth.csv", "id,t,x,y", [(*key, x, 0) for key, x in true.items()])
+    values = score_files(write("pred.csv", "window_id,id,t,x,y", rows), file)
+    want = np.mean([(np.mean(errors), errors[-1]) for errors in seen if errors], 0)
+    assert (values["ade"], values["fde"]) == pytest.approx(want)

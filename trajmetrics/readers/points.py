@@ -20,7 +20,9 @@ with needs_extra("tables"):
 TIMES = ("t", "step", "timestep", "frame")
 _ALIASES = {"mode_id": "mode", "probs": "prob", "probability": "prob", "valid": "valid_mask", "is_valid": "valid_mask"}
 _is_id = re.compile(r"(.*_)?id").fullmatch
-_is_like_a_mask = re.compile(r"(.*_)?(mask|observed|valid|avail\w*)").fullmatch
+_is_like_a_mask = re.compile(
+    r"(.*_)?(mask|masked|observed|valid|visible|present|pad|padded|padding|avail\w*)"
+).fullmatch
 
 
 class Points(NamedTuple):
@@ -97,9 +99,7 @@ def _points(table: Table) -> Points:
         elif name == "mode":
             columns[name] = _filled(table, name, _mode_numbers(table))
         elif name == "valid_mask":
-            is_flag = pa.types.is_boolean(table.columns[name].type)
-            flags = table.columns[name].cast(pa.int8()).to_numpy() if is_flag else table.numbers(name)
-            columns[name] = _filled(table, name, flags) != 0
+            columns[name] = _mask(table)
         elif not _is_id(name):
             raise ValueError(
                 f"the column {name} would not be read. If it is true where the truth was observed, "
@@ -124,6 +124,17 @@ def _mode_numbers(table: Table) -> np.ndarray:
         return table.columns["mode"].combine_chunks().dictionary_encode().indices.to_numpy(zero_copy_only=False)
 
 
+def _mask(table: Table) -> np.ndarray:
+    column = table.columns["valid_mask"]
+    flags = column.cast(pa.int8()).to_numpy() if pa.types.is_boolean(column.type) else table.numbers("valid_mask")
+    if _filled(table, "valid_mask", flags).min() < -1:
+        raise ValueError(
+            f"{table.where(int(flags.argmin()))}: valid_mask is {flags.min()}, as in an additive attention mask; "
+            "it must be true or 1 where the truth was observed"
+        )
+    return flags != 0
+
+
 def _filled(table: Table, name: str, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
         raise ValueError(f"{table.where(int(finite.argmin()))}: {name} is empty or not finite")
@@ -142,8 +153,12 @@ def _samples(table: Table) -> tuple[Any, np.ndarray]:
             raise ValueError(f"{table.where(pc.index(column.is_null(), True).as_py())}: {name} is empty")
         changes[1:] |= pc.not_equal(column[1:], column[:-1]).to_numpy()
     ids, codes = _distinct(table.columns.select(names).filter(pa.array(changes)))
-    ids, merged = _distinct(pa.table([_plain_ids(column) for column in ids.columns], names))
-    return ids, np.repeat(merged[codes], np.diff(np.flatnonzero(changes), append=len(table)))
+    is_respelt = not all(pa.types.is_integer(column.type) for column in ids.columns)
+    ids = pa.table([_plain_ids(column) for column in ids.columns], names)
+    if is_respelt:
+        ids, merged = _distinct(ids)
+        codes = merged[codes]
+    return ids, np.repeat(codes, np.diff(np.flatnonzero(changes), append=len(table)))
 
 
 def _plain_ids(column: Any) -> Any:
@@ -165,4 +180,8 @@ def _distinct(ids: Any) -> tuple[Any, np.ndarray]:
 
 
 def _numbered(values: Any) -> np.ndarray:
+    if pa.types.is_integer(values.type):  # those that are sorted need no hashing
+        numbers = values.to_numpy()
+        if (numbers[1:] >= numbers[:-1]).all():
+            return np.cumsum(np.append(False, numbers[1:] != numbers[:-1]), dtype=np.int32)
     return values.dictionary_encode().indices.to_numpy()

@@ -126,8 +126,8 @@ def is_parquet(path: Path) -> bool:
 
 
 def plain_name(name: str) -> str:
-    """`Track ID` and `track-id` are `track_id`."""
-    return re.sub(r"[\s-]+", "_", name.strip().lower())
+    """`Track ID`, `trackId` and `track-id` are `track_id`."""
+    return re.sub(r"[\s-]+|(?<=[a-z])(?=I[Dd]$)", "_", name.strip()).lower()
 
 
 def _wanted(

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from trajmetrics.readers.archives import read_members
 from trajmetrics.readers.errors import naming
@@ -92,22 +91,18 @@ def read_submission(path: str | os.PathLike[str]) -> Submission:
     return Submission(names, torch.from_numpy(np.reshape(paths, (-1, 2, STEPS))).mT.contiguous())
 
 
-def read_frames(path: str | os.PathLike[str], *, progress: bool = False) -> Frames:
+def read_frames(path: str | os.PathLike[str]) -> Frames:
     """The ratings in a shard of `E2EDFrame` records, or in a folder of shards. Numbers become float64.
 
     One record is in memory at a time, and no image is decoded. A frame is rated if it has a preference trajectory
     and the first one's score is not -1.
-
-    Args:
-        path: The shard or the folder.
-        progress: Show a progress bar if the standard error is a terminal.
 
     Raises:
         ValueError: If a shard is damaged or of another kind, or a rated frame lacks its points or its speed.
     """
     shards = files_at(Path(path), TFRECORD_SHARD, "TFRecord shards")
     names, unrated, rows = [], [], []
-    for shard in tqdm(shards, unit="shard", leave=False, disable=None if progress else True):
+    for shard in shards:
         with naming(shard):
             for number, record in enumerate(read_records(shard), 1):
                 frame = parse(MESSAGES["E2EDFrame"], record, f"an E2EDFrame in record {number}")

@@ -55,4 +55,4 @@ def _in_different_frames(pred: Tensor, truth: Tensor) -> bool:
         return False
     pred, truth = pred.double(), truth.double()
     gap, *from_origin = torch.stack([pred - truth, pred, truth]).norm(dim=-1).nanmedian(1).values.tolist()
-    return gap > _FAR_METRES and min(from_origin) < gap / 4
+    return _FAR_METRES < gap < torch.inf and min(from_origin) < gap / 4

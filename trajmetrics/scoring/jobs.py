@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from trajmetrics.comparison.bootstrap import Bootstrap, Difference
 from trajmetrics.comparison.runs import Run
 from trajmetrics.metrics.base import TrajectoryMetric
-from trajmetrics.readers.errors import FileError, naming
+from trajmetrics.readers.errors import FileError, listed, naming
 from trajmetrics.scoring.outputs import Outputs
 from trajmetrics.scoring.parallel import is_first_rank
 from trajmetrics.scoring.per_sample import by_input_row
@@ -48,6 +48,7 @@ def score(
         total += blocks[-1].input_shape.numel() if batch.present is None else int(batch.present.sum())
     if not scored:
         hint = "; is the mask inverted, or do the times not match?" if total else ""
+        hint += "".join(f". Left out {what}: {listed(names, 3)}" for what, names in run.ledger.left_out.items())
         raise FileError(f"{run.files[0]}: there is no sample to score ({total} skipped){hint}")
     values = {key: value.item() for key, value in run.metric.compute().items() if not key.startswith(run.omitted)}
     if is_first_rank(request):

@@ -15,7 +15,7 @@ class Paths(NamedTuple):
     """P paths of S samples. Each path's points are adjacent rows of `columns`, in the order of time.
 
     Attributes:
-        columns: `x`, `y`, `time` and perhaps `prob`.
+        columns: `x`, `y`, `time` and perhaps `prob` and `valid_mask`.
         starts: `[P]`: each path's first row, by sample and then by mode.
         first_path: `[S]`: where each sample's modes begin in `starts`.
         modes: `[S]`.
@@ -47,7 +47,7 @@ def sample_name(points: Points, sample: Any) -> str:
 
 
 def sorted_paths(points: Points, time_name: str) -> Paths:
-    columns = {name: column for name, column in points.columns.items() if name in ("x", "y", "prob")}
+    columns = {name: column for name, column in points.columns.items() if name in ("x", "y", "prob", "valid_mask")}
     columns["time"] = points.columns[time_name]
     keys = [points.sample, *([points.columns["mode"]] if "mode" in points.columns else [])]
     starts = _path_starts(keys, columns["time"])
@@ -56,7 +56,8 @@ def sorted_paths(points: Points, time_name: str) -> Paths:
         keys, columns = [key[rows] for key in keys], {name: column[rows] for name, column in columns.items()}
         starts = np.flatnonzero(_changes(keys))
     lengths = np.diff(starts, append=len(keys[0]))
-    order = np.lexsort([key[starts] for key in reversed(keys)])
+    heads = [key[starts] for key in keys]
+    order = slice(None) if _is_rising(heads) else np.lexsort(heads[::-1])
     starts, lengths = starts[order], lengths[order]
     sample = keys[0][starts]
     first_path = np.flatnonzero(_changes([sample]))
@@ -68,6 +69,8 @@ def sorted_paths(points: Points, time_name: str) -> Paths:
 
 def sorted_rows(points: Points, keys: list[np.ndarray], values: list[np.ndarray]) -> np.ndarray | slice:
     """An index of the rows in the order of their `keys`, of which the last is the time, and each only once."""
+    if _is_rising(keys):
+        return slice(None)
     joined, span = np.zeros(len(keys[0]), np.int64), 1
     for key in keys:
         is_dense = key.dtype.kind != "f" and int(key.max()) - int(key.min()) < len(key)
@@ -77,8 +80,6 @@ def sorted_rows(points: Points, keys: list[np.ndarray], values: list[np.ndarray]
         joined *= size
         joined += ranks
         span *= size
-    if (joined[1:] > joined[:-1]).all():
-        return slice(None)
     rows = np.argsort(joined)
     is_new = _changes([joined[rows]])
     again = np.flatnonzero(~is_new)
@@ -99,8 +100,16 @@ def _path_starts(keys: list[np.ndarray], times: np.ndarray) -> np.ndarray | None
     if len(starts) > len(times) // 2:
         return None
     heads = [key[starts] for key in keys]
-    order = np.lexsort(heads[::-1])
+    order = slice(None) if _is_rising(heads) else np.lexsort(heads[::-1])
     return starts if _changes([head[order] for head in heads]).all() else None
+
+
+def _is_rising(keys: list[np.ndarray]) -> bool:
+    """Whether the rows are in the order of their keys, and no two are equal."""
+    rises = keys[-1][1:] > keys[-1][:-1]
+    for key in reversed(keys[:-1]):
+        rises = (key[1:] > key[:-1]) | (rises & (key[1:] == key[:-1]))
+    return bool(rises.all())
 
 
 def _changes(keys: list[np.ndarray]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,41 +10,37 @@ from typing import Any
 
 import numpy as np
 
-from trajmetrics.readers.errors import naming
+from trajmetrics.readers.errors import FileError, naming
 from trajmetrics.readers.eth_ucy import is_recording
 from trajmetrics.readers.folders import files_at
 from trajmetrics.readers.points import TIMES, Points, joined_ids, positions_among, read_points
 from trajmetrics.scoring.benchmarks import Benchmark
-from trajmetrics.scoring.formats.paths import Paths, sample_name, sample_names, sorted_paths, sorted_rows
+from trajmetrics.scoring.formats.paths import Paths, sample_name, sample_names, sorted_paths
+from trajmetrics.scoring.formats.true_points import TruePoints
 from trajmetrics.scoring.repeats import SCENE_ID
 from trajmetrics.scoring.request import Request
 from trajmetrics.scoring.sources import Batch, Ledger, Source
 
 _POINTS_AT_ONCE = 2**18
+_ID_OF_A_TIME = re.compile(r"(frame|step|time|timestep|timestamp|point|waypoint|row)_id")
 
 
 def open_run(files: Sequence[Path], request: Request, benchmark: Benchmark, ledger: Ledger) -> Source:
     predicted = read_points(*files, rename=request.rename)
-    truth_files = files_at(request.truth, r".*\.(csv|tsv|txt|parquet)", "table")
-    recorded = read_points(*truth_files, rename=request.rename)
+    recorded, is_a_recording = _read_truth(request)
     own_time, true_time = _time_columns(predicted, recorded)
     with naming(request.truth):
-        truth = _Truth(recorded, true_time, predicted)
+        truth = TruePoints(recorded, true_time, predicted)
     with naming(files[0]):
         paths = sorted_paths(predicted, own_time)
-        for steps in np.unique(paths.steps):
-            benchmark.check_steps(int(steps))
-        if int(paths.steps.max()) * len(paths.starts) > 20 * len(predicted.sample) + 10**7:
-            raise ValueError(
-                f"the path of {sample_name(predicted, paths.steps.argmax())} is far longer than the others"
-            )
-
+        _check_lengths(predicted, paths, benchmark)
         ledger.unmatched(
             "predicted samples that the truth lacks", sample_names(predicted, np.flatnonzero(truth.track < 0))
         )
-        if predicted.ids.column_names == recorded.ids.column_names:
-            # A recording is no list of samples: many of its tracks are too short to predict.
-            note = ledger.ignore if is_recording(truth_files[0]) else ledger.unmatched
+        # A recording is no list of samples, nor is a table that the predictions cut into windows by further ids.
+        has_windows = not set(predicted.ids.column_names) <= set(recorded.ids.column_names)
+        if not (is_a_recording and has_windows):
+            note = ledger.ignore if is_a_recording or has_windows else ledger.unmatched
             note("samples of the truth without a prediction", sample_names(recorded, truth.unpredicted()))
         scenes = next(filter(SCENE_ID.fullmatch, predicted.ids.column_names), None)
         parts = _parts(predicted, paths, np.flatnonzero(truth.track >= 0), scenes if benchmark.whole_scenes else None)
@@ -51,47 +48,26 @@ def open_run(files: Sequence[Path], request: Request, benchmark: Benchmark, ledg
     return Source(parts, partial(_read, predicted._replace(columns={}), paths, truth, scenes), defaults=defaults)
 
 
-class _Truth:
-    """The true points, by track and time. A track is what the ids that both tables have name."""
+def _read_truth(request: Request) -> tuple[Points, bool]:
+    """The true points, and whether they are a recording of ETH/UCY."""
+    files = files_at(request.truth, r".*\.(csv|tsv|txt|parquet)", "table")
+    recordings = list(filter(is_recording, files))
+    if len(recordings) > 1:
+        raise FileError(
+            f"{request.truth}: the recordings {recordings[0].name} and {recordings[1].name} each number their own "
+            "tracks and frames, so score against one at a time"
+        )
+    return read_points(*files, rename=request.rename), bool(recordings)
 
-    def __init__(self, recorded: Points, time_name: str, predicted: Points) -> None:
-        own, other = recorded.ids.column_names, predicted.ids.column_names
-        if not (shared := [name for name in own if name in other]):
-            raise ValueError(
-                f"it shares no id column with the predictions, which have {', '.join(other)}; "
-                f"--rename {other[0]}={own[0]} would match one"
-            )
-        names = joined_ids(recorded.ids.select(shared))
-        self.track = positions_among(joined_ids(predicted.ids.select(shared)), names)  # [predicted samples]
-        self._true_track = positions_among(names, names)
-        track, times, x, y = self._true_track[recorded.sample], *(recorded.columns[n] for n in (time_name, "x", "y"))
-        if "valid_mask" in recorded.columns:
-            x, y = (np.where(recorded.columns["valid_mask"], values, np.nan) for values in (x, y))
-        rows = sorted_rows(recorded, [track, times], [x, y])
-        self._times = np.unique(times)
-        self._keys = track[rows] * len(self._times) + np.searchsorted(self._times, times[rows])
-        self._x, self._y = x[rows], y[rows]
 
-    def unpredicted(self) -> np.ndarray:
-        is_predicted = np.zeros(len(self._true_track), bool)
-        is_predicted[self.track[self.track >= 0]] = True
-        return np.flatnonzero(~is_predicted[self._true_track])
-
-    def at(self, samples: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points `[samples, T, 2]` at `times` `[samples, T]`, and whether they were observed."""
-        ranks = np.searchsorted(self._times, times).clip(max=len(self._times) - 1)
-        keys = self.track[samples, None] * len(self._times) + ranks
-        low, high = np.searchsorted(self._keys, [keys.min(), keys.max()]).clip(max=len(self._keys) - 1)
-        rows = low + np.searchsorted(self._keys[low:high], keys)  # a batch's tracks are usually near each other
-        x, y = self._x[rows].astype(float), self._y[rows]
-        return np.stack([x, y], -1), (self._times[ranks] == times) & (self._keys[rows] == keys) & ~np.isnan(x + y)
-
-    def goes_on(self, samples: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """Whether each sample's track has a point right after its time."""
-        track, count = self.track[samples], len(self._times)
-        rows = np.searchsorted(self._keys, track * count + np.searchsorted(self._times, times, "right"))
-        kept = rows.clip(max=len(self._keys) - 1)
-        return (rows == kept) & (self._keys[kept] // count == track) & ~np.isnan(self._x[kept])
+def _check_lengths(points: Points, paths: Paths, benchmark: Benchmark) -> None:
+    longest = int(paths.steps.max())
+    if longest == 1 and (name := next(filter(_ID_OF_A_TIME.fullmatch, points.ids.column_names), None)):
+        raise ValueError(f"the id column {name} makes each point a sample of its own; --rename {name}= leaves it out")
+    for steps in np.flatnonzero(np.bincount(paths.steps)):
+        benchmark.check_steps(int(steps))
+    if longest * len(paths.starts) > 20 * len(points.sample) + 10**7:
+        raise ValueError(f"the path of {sample_name(points, paths.steps.argmax())} is far longer than the others")
 
 
 def _time_columns(predicted: Points, recorded: Points) -> tuple[str, str]:
@@ -126,7 +102,7 @@ def _parts(points: Points, paths: Paths, samples: np.ndarray, scenes: str | None
 
 
 def _read(
-    points: Points, paths: Paths, truth: _Truth, scene_name: str | None, samples: np.ndarray, ledger: Ledger
+    points: Points, paths: Paths, truth: TruePoints, scene_name: str | None, samples: np.ndarray, ledger: Ledger
 ) -> Iterator[Batch]:
     steps = int(paths.steps.max())
     times = paths.take("time", samples, steps)
@@ -140,6 +116,10 @@ def _read(
             stops_early = is_short & truth.goes_on(samples, times[:, 0, -1])
             _refuse(points, samples, stops_early, f"has fewer points than the {steps} of others, but its truth goes on")
         gt, observed = truth.at(samples, times[:, 0])
+        if "valid_mask" in paths.columns:
+            flags = paths.take("valid_mask", samples, steps)
+            _refuse(points, samples, flags != flags[:, :1], "has modes whose valid_mask differs")
+            observed &= flags[:, 0]
         pred = np.empty((*times.shape, 2))
         pred[..., 0], pred[..., 1] = paths.take("x", samples, steps), paths.take("y", samples, steps)
         inputs: dict[str, Any] = {"pred_xyz": pred, "gt_xyz": gt, "valid_mask": observed & is_predicted}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,8 @@ def with_truth(files: Sequence[Path], wanted: Wanted, request: Request, ledger: 
         with naming(file):
             rows = len(own.inputs[wanted.required[0]])
             shared = {name: ids for name, ids in own.ids.items() if ids.shape[:1] == (rows,) and name in truth.ids}
+            if not shared:
+                _check_same_order(own, truth)
             matcher = matcher or _Matcher(truth, list(shared), count)
             if sorted(shared) != matcher.names:
                 raise ValueError(f"it and {files[0]} do not have the same ids")
@@ -67,6 +70,17 @@ def _read_truth(wanted: Wanted, request: Request) -> Named:
         if "scene_index" in inputs and not any(map(SCENE_ID.fullmatch, ids)):
             ids["scene_id"] = inputs["scene_index"].numpy()  # so that a scene cut by the shards is noticed
         return Named(inputs, {name: values for name, values in ids.items() if len(values) == len(inputs[names[0]])})
+
+
+def _check_same_order(own: Named, truth: Named) -> None:
+    """Rows without shared ids pair up by position, which ids under two names may show to be wrong."""
+    for (name, ids), (true_name, true_ids) in product(own.ids.items(), truth.ids.items()):
+        if ids.ndim == true_ids.ndim == 1:
+            first, second = ids.tolist(), true_ids.tolist()
+            if first != second and len(first) == len(set(first)) == len(second) and set(first) == set(second):
+                raise ValueError(
+                    f"its {name} is the truth's {true_name} in another order; --rename {name}={true_name} matches them"
+                )
 
 
 class _Matcher:
