@@ -4,7 +4,7 @@ site_description: Trajectory-prediction and planning metrics for PyTorch
 theme:
   name: material
   font: false  # the reader's own fonts, so that the site fetches nothing
-  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, search.highlight]
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, toc.integrate]
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
@@ -27,7 +27,8 @@ plugins:
           options:
             docstring_section_style: list
             docstring_options:
-              warn_missing_types: false
+              returns_multiple_items: false
+              returns_named_value: false
             filters: ["!^_"]
             merge_init_into_class: true
             separate_signature: true
@@ -80,7 +81,7 @@ nav:
           - tables.md
           - compare.md
   - Reference:
-      - reference/index.md
+      - Overview: reference/index.md
       - reference/metrics.md
       - reference/functional.md
       - reference/leaderboards.md

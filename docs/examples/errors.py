@@ -16,7 +16,7 @@ ade, fde = (error(modes[:, 1:], truth[1:]) for error in (compute_ade, compute_fd
 figure, axes = plt.subplots(1, 3, figsize=(10, 3.3), layout="constrained", sharex=True, sharey=True)
 for ax in axes:
     ax.plot(*truth.t(), "o-", color="black", markersize=4, label="truth", zorder=3)
-    ax.set(aspect="equal", xlabel="x (m)", ylim=(-2, 8))
+    ax.set(aspect="equal", xlabel="x (m)", ylim=(-2, 8.5))
 axes[0].set_ylabel("y (m)")
 
 for ax, steps, label in [(axes[0], slice(1, None), "distances"), (axes[1], slice(-1, None), "final distance")]:
@@ -34,5 +34,5 @@ for index, mode in enumerate(modes):
 axes[2].set_title("Best of K = 3 modes")
 
 for ax in axes:
-    ax.legend(loc="upper left", fontsize="small", frameon=False)
+    ax.legend(loc="upper left", frameon=False)
 figure.savefig(sys.argv[1], dpi=130, bbox_inches="tight")
