@@ -10,7 +10,7 @@ from tests.catalogue import batch, rows
 from tests.helpers import NAN, on_x_axis, scored
 from trajmetrics import FDE, JointMinFDE, MetricWarning, compare
 from trajmetrics.comparison import bootstrap, waymo
-from trajmetrics.leaderboards import WaymoMotion
+from trajmetrics.leaderboards import WaymoE2E, WaymoMotion
 
 
 def run(errors, **inputs):
@@ -155,3 +155,17 @@ def test_the_default_device_plays_no_part():
         want = compare(*runs, metric, resamples=100)
         with torch.device("meta"):
             assert str(compare(*runs, metric, resamples=100)) == str(want)
+
+
+def test_the_clusters_of_waymo_e2e_weigh_equally():
+    rated = (torch.arange(1.0, 21.0)[:, None] * torch.tensor([3.0, 0.0])).expand(40, 1, 20, 2)
+    cluster = (torch.arange(40) < 10).long()
+    truth = {"rater_xyz": rated, "rater_score": 6.0 + 4 * cluster[:, None], "initial_speed": torch.full((40,), 12.0)}
+    floor, best = (truth | {"pred_xyz": sign * rated[:, 0], "subset": cluster} for sign in (-1, 1))
+    metric = WaymoE2E(subsets=("common", "rare", "absent"), cluster_mean=True)
+    result = compare(floor, best, metric)
+    assert result["rfs"][:3] == (4, 7, 3)
+    assert result["rfs_cluster_mean"] == (4, 8, 4, 4, 4)
+    best["pred_xyz"][0] = torch.nan
+    with pytest.warns(UserWarning, match="NaN"):
+        assert torch.tensor(compare(floor, best, metric)["rfs_cluster_mean"][1:]).isnan().all()

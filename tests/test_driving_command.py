@@ -19,7 +19,8 @@ def test_waymo_end_to_end(command, tmp_path):
     assert (values["rfs"], values["rfs_n"]) == pytest.approx((OFFICIAL["derived_mean_over_frames"], 36), abs=1e-6)
     assert len((tmp_path / "rows.csv").read_text().splitlines()) == 37
     assert score_files(runs[1], "val") == values
-    assert command("compare", *runs, "--truth", "val")[0] == 0
+    compared = json.loads(command("compare", *runs, "--truth", "val", "--json")[1])
+    assert compared["rfs_cluster_mean_b"] == pytest.approx(OFFICIAL["derived_mean_over_clusters"], abs=1e-6)
 
 
 def test_a_predicted_frame_that_the_shards_lack(refused, tmp_path):

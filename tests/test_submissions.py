@@ -157,6 +157,7 @@ def test_mtr_repeats_and_bad_files(refused):
         ({"pred_scores": agents[0]["pred_scores"] / 2}, "occurs twice with different values"),
         ({"pred_trajs": np.zeros((6, 1, 2))}, "not [K, 80, 2]"),
         ({"gt_trajs": np.zeros((11, 10))}, "test split"),
+        ({"gt_trajs": np.zeros((91, 10), np.float16)}, "is float16"),
         ({"gt_trajs": Payload()}, "is never run"),
     ]:
         assert cause in refused("score", saved([*agents, agents[0] | change]))

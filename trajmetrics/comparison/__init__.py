@@ -38,7 +38,7 @@ def compare(
         seed: Fixes the draws.
 
     Returns:
-        A `Difference` for each key that is a mean over samples, and for all keys of `WaymoMotion`.
+        A `Difference` for each key that is a mean over samples, and for all keys of `WaymoMotion` and `WaymoE2E`.
 
     Examples:
         >>> import torch

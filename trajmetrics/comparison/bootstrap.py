@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from trajmetrics._core.inputs.options import check_count
-from trajmetrics.comparison.means import Means
+from trajmetrics.comparison.means import MeanOverSubsets, Means
 from trajmetrics.comparison.runs import Run, paired_scenes
 from trajmetrics.comparison.waymo import WaymoKeys
 from trajmetrics.leaderboards.waymo import WaymoMotion
+from trajmetrics.leaderboards.waymo_e2e import CLUSTER_MEAN, WaymoE2E
 from trajmetrics.metrics.base import MetricWarning
 
 #: More scenes than this are dealt at random into this many clusters, which are drawn in their place. That moves an
@@ -53,10 +54,7 @@ class Bootstrap:
     def __call__(self, a: Run, b: Run, allow_missing: bool = False) -> dict[str, Difference]:
         generator = torch.Generator().manual_seed(self.seed)
         clusters, count = _clusters(a, b, allow_missing, generator)
-        kind = WaymoKeys if isinstance(a.metric, WaymoMotion) else Means
-        subsets = (None, *range(len(a.metric.columns.subsets)))
-        parts = [part for subset in subsets if (part := kind((a, b), clusters, count, subset)).keys]
-        if not parts:
+        if not (parts := _parts(a, b, clusters, count)):
             return {}
         drawn = zip(*([part.differences(weights) for part in parts] for weights in self._weights(count, generator)))
         results: dict[str, Difference] = {}
@@ -78,6 +76,16 @@ class Bootstrap:
             draws = torch.randint(count, shape, generator=generator, device="cpu")
             weights = self.levels.new_zeros(shape).scatter_add_(1, draws, self.levels.new_ones(()).expand(shape))
             yield weights.t().contiguous()
+
+
+def _parts(a: Run, b: Run, clusters: list[Tensor], count: int) -> list[Means | MeanOverSubsets]:
+    """The keys of all samples and of each subset, as far as they have any."""
+    kind = WaymoKeys if isinstance(a.metric, WaymoMotion) else Means
+    subsets = (None, *range(len(a.metric.columns.subsets)))
+    parts = [part for subset in subsets if (part := kind((a, b), clusters, count, subset)).keys]
+    if isinstance(a.metric, WaymoE2E) and a.metric.cluster_mean and parts[1:]:
+        return [*parts, MeanOverSubsets(CLUSTER_MEAN, "rfs", parts[1:], parts[0])]
+    return [*parts]
 
 
 def _clusters(a: Run, b: Run, allow_missing: bool, generator: torch.Generator) -> tuple[list[Tensor], int]:

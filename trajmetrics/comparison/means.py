@@ -55,6 +55,20 @@ class Means:
         return totals[:, self._first_gain :] / totals[:, self._count_column]
 
 
+class MeanOverSubsets:
+    """A key `name` that is the unweighted mean of `key` over those `subsets` that have a sample. It acts as `Means`."""
+
+    def __init__(self, name: str, key: str, subsets: Sequence[Means], whole: Means) -> None:
+        self._columns = [(part, part.keys.index(key)) for part in subsets]
+        self.keys, self.label = [name], whole.label
+        self.values = torch.stack([part.values[:, column] for part, column in self._columns], 1).mean(1, True)
+        self.varies = torch.stack([part.varies[column] for part, column in self._columns]).any(0, True)
+
+    def differences(self, weights: Tensor) -> Tensor:
+        each = torch.stack([part.differences(weights)[:, column] for part, column in self._columns], 1)
+        return each.nanmean(1, True).masked_fill(self.values.isnan().any(), torch.nan)
+
+
 def _totals(run: Run, cluster: Tensor, count: int, keys: Sequence[str], subset: int | None) -> Tensor:
     """`[2, clusters, keys]`: the sums and the counts."""
     by_keys: dict[tuple[str, ...], Tensor] = {}

@@ -59,6 +59,8 @@ def _agent(entry: dict[str, Any], what: str) -> Agent:
         raise ValueError(f"pred_scores of {what} is {scores.shape}, but it has {len(paths)} modes")
     if track.shape != (91, 10):
         raise ValueError(f"gt_trajs of {what} is {track.shape}, not [91, 10]; the test split cannot be scored")
+    if track.dtype == np.float16:
+        raise ValueError(f"gt_trajs of {what} is float16, which resolves 0.5 m at 1 km; save it in float32")
     if entry["object_type"] not in _TYPES:
         raise ValueError(f"object_type of {what} is {entry['object_type']}, not one of {', '.join(_TYPES)}")
     modes = Modes(paths[:, None, 4::5, :2].copy(), scores)

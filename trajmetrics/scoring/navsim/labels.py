@@ -139,7 +139,8 @@ def _read_vocabulary(path: Path, time_step: float | None) -> tuple[Tensor, float
 
 def _claim(out: Path, settings: dict[str, Any]) -> None:
     """Record how the folder's labels are made, or check that those in it were made alike."""
-    out.mkdir(parents=True, exist_ok=True)
+    with naming(out):
+        out.mkdir(parents=True, exist_ok=True)
     labelled = next(out.glob("*.npz"), None)  # before the manifest is looked for: another rank writes that first
     if not (out / MANIFEST).exists():
         if labelled:
