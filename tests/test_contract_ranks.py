@@ -5,6 +5,7 @@ import warnings
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torchmetrics import MetricCollection
 
 from tests.catalogue import CLASSES, apply, batch, new
 from tests.helpers import NAN, floats, ignore_advice, needs_cuda, on_x_axis, scored
@@ -52,6 +53,13 @@ def disagreements(rank):
     gathered, apart = MissRate(error_bars=True), MissRate(error_bars=True)
     with pytest.warns(MetricWarning, match="sync_on_compute=False"):
         results["gathered"] = scored(gathered, *one(1.0, 4.0))
+    twins = MetricCollection({name: ADE(scalar=name, error_bars=True) for name in ("ade", "ade_n")})
+    for _ in range(2):
+        twins.reset()
+        with pytest.warns(MetricWarning, match="same samples"):
+            results["gathered twins"] = scored(twins, *one(1.0, 4.0))
+    padded = on_x_axis([[rank, -1]]), on_x_axis([[0, -1]]), [[True, False]]
+    results["same padding"] = scored(ADE(error_bars=True), *padded)["ade_n"]
     return results | {"equal rates": scored(apart, *one(1.0 / 2**rank, 4.0 * 2**rank))}
 
 
@@ -153,6 +161,8 @@ def test_the_same_samples_on_every_rank_give_no_count_but_equal_rates_do(ranks):
     for results in ranks:
         refused = {"miss_rate": 0.5, "miss_rate_sem": NAN, "miss_rate_n": NAN}
         assert results["gathered"] == pytest.approx(refused, nan_ok=True)
+        assert results["gathered twins"] == pytest.approx({"ade": 2.5, "ade_n": NAN}, nan_ok=True)
+        assert results["same padding"] == len(ranks)
         assert results["equal rates"]["miss_rate_n"] == 2 * len(ranks)
 
 

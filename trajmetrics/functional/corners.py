@@ -76,7 +76,7 @@ def corner_scores(
         "gt": forecast.like_truth(gt_rot, "gt_rot", 3, 3),
     }
     evaluation = Evaluation(KEYS[:1], disable_summary=disable_summary)
-    return evaluation(lambda errors: _corner_distance(errors, dims), forecast._replace(extras=rotations))
+    return evaluation(lambda errors: _corner_distance(errors, dims), forecast.changed(extras=rotations))
 
 
 def _corner_distance(errors: Errors, dims: tuple[float, ...]) -> Tensor:

@@ -49,7 +49,7 @@ def compute_heading_errors(
 
 def with_headings(forecast: Forecast, *, pred_heading: Array, gt_heading: Array) -> Forecast:
     pred, gt = forecast.like_pred(pred_heading, "pred_heading"), forecast.like_truth(gt_heading, "gt_heading")
-    return forecast._replace(extras={"pred_heading": pred, "gt_heading": gt})
+    return forecast.changed(extras={"pred_heading": pred, "gt_heading": gt})
 
 
 def min_ahe(errors: Errors) -> Tensor:

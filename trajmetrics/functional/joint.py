@@ -14,7 +14,7 @@ from trajmetrics._core.inputs.forecast import Forecast, check_forecast
 from trajmetrics._core.inputs.options import Counts, check_ks, check_positive
 from trajmetrics._core.tally.keys import key_name
 from trajmetrics._core.tally.scores import Scores
-from trajmetrics._core.tensors import Array, widen
+from trajmetrics._core.tensors import Array
 
 
 @needs_float64
@@ -147,7 +147,9 @@ def agent_collisions(
     per_scene: bool = False,
 ) -> Scores:
     # The predictions stand in for the truth, so that it is their precision that is checked.
-    forecast = forecast._replace(gt=widen(forecast.pred[:, :1, :1]))
+    forecast = forecast.changed(
+        gt=forecast.pred[:, :1, :1].to(torch.promote_types(forecast.pred.dtype, forecast.gt.dtype))
+    )
     worlds = Worlds(forecast, scene_index, [], ranked=ks != (None,))
     kept = torch.arange(forecast.pred.shape[-3], device=forecast.pred.device)[: ks[-1]]
     hits = collided(worlds, kept.expand(len(worlds.sizes), worlds.groups, -1), threshold, between_steps)

@@ -61,7 +61,7 @@ def with_scales(forecast: Forecast, distribution: Distribution, scale: Array, rh
         if distribution != "normal":
             raise ValueError(f"rho= belongs to the normal distribution, not to {distribution!r}.")
         extras["rho"] = forecast.like_pred(rho, "rho")
-    return with_scores(forecast, "PredictiveNLL")._replace(extras=extras)
+    return with_scores(forecast, "PredictiveNLL").changed(extras=extras)
 
 
 def predictive_nll(errors: Errors, distribution: Distribution) -> dict[str, Tensor]:

@@ -139,7 +139,12 @@ class TrajectoryMetric(ExactState):
         table = self.table
         on_host = table.cpu()
         present, dtype, problems = self.columns.inspect(on_host)
-        copies = self._is_synced and self._ranks_are_copies
+        copies = (
+            self._is_synced
+            and self._ranks_are_equal
+            and self.columns.error_bars
+            and bool(on_host[self.columns.checksum])
+        )
         if problems or copies:
             message = " ".join([f"{type(self).__name__}:", *problems, *[COPIES] * copies])
             warnings.warn(message, MetricWarning, stacklevel=4)
@@ -196,7 +201,8 @@ class TrajectoryMetric(ExactState):
     def _add(self, inputs: Mapping[Any, Any], scores: Scores | Sequence[Scores]) -> None:
         checksum = ranks.checksum(inputs.values(), self.table) if self.columns.error_bars else 0
         self.accumulate(scores, inputs.get("subset"))
-        vars(self)["_checksum"] = self._checksum + checksum
+        if self.columns.error_bars:
+            self.table[self.columns.checksum].add_(checksum)
 
     def _score_staged(self) -> None:
         stage = self._stage

@@ -36,8 +36,7 @@ class ExactState(Metric):
         self._dtype = torch.float32  # an idle rank's list state is sent in this dtype
         self._device = table.device  # before torch 2.3, torchmetrics does not see the default device
         self.state_name, self._former_name = state_name, former_name
-        self._checksum: Any = 0  # of this rank's inputs, if error bars need to know whether the ranks differ
-        self._ranks_are_copies = False
+        self._ranks_are_equal = False  # at the last sync
         self.add_state(state_name, table, dist_reduce_fx="sum")
 
     def _score_staged(self) -> None:
@@ -88,7 +87,6 @@ class ExactState(Metric):
 
     def reset(self) -> None:
         """Forget all samples."""
-        vars(self).update(_checksum=0)
         self._stage.ends, self._stage.buffers = [], {}
         super().reset()
 
@@ -114,14 +112,14 @@ class ExactState(Metric):
     def _exchange(self, state: Tensor, group: Any = None) -> list[Tensor]:
         if state is not self.table:
             return ranks.gather(state, group)
-        checksum = int(self._checksum)
-        total, (same_metric, same_inputs), count = ranks.sum_over_ranks(state, [self.state_name, str(checksum)], group)
+        claims = [self.state_name, str(state[:5].tolist())]  # the sums, and with error bars the inputs' checksum
+        total, (same_metric, same_table), count = ranks.sum_over_ranks(state, claims, group)
         if not same_metric:
             raise ValueError(
                 f"This rank computes {self!r} while another computes a different metric, or has other options. "
                 "Compute the same metrics in the same order on every rank."
             )
-        vars(self)["_ranks_are_copies"] = count > 1 and same_inputs and checksum != 0
+        vars(self)["_ranks_are_equal"] = count > 1 and same_table
         return [total]
 
     def _wrap_update(self, update: Callable) -> Callable:
@@ -148,7 +146,7 @@ class ExactState(Metric):
     @contextmanager
     def _undone(self) -> Iterator[None]:
         states = {name: s.clone() if isinstance(s, Tensor) else list(s) for name, s in self.metric_state.items()}
-        counters = {"_update_count": self._update_count, "_checksum": self._checksum, "discarding": True}
+        counters = {"_update_count": self._update_count, "discarding": True}
         self.discarding = False
         try:
             yield
@@ -164,7 +162,7 @@ class ExactState(Metric):
         device = fn(torch.zeros(1, device=now)).device
         if not device == now == self._device:
             self._score_staged()
-            vars(self).update(_device=device, _stage=Stage(), _checksum=0)
+            vars(self).update(_device=device, _stage=Stage())
             for name, default in self._defaults.items():
                 self._defaults[name] = self._own(name, default)
                 setattr(self, name, self._own(name, getattr(self, name)))

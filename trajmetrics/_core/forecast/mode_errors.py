@@ -58,7 +58,7 @@ class Errors:
     def fde(self) -> Tensor:
         """The distance at the end of each column, `[S, N, K, H]`. The whole path ends at its last observed step."""
         self.read_ends = True
-        if "per_step" in vars(self):
+        if "per_step" in self.__dict__:
             return at_steps(self.per_step, self.ends)
         pred = self.kept(self._points_at_ends(self.forecast.pred))
         return distances(pred, self.true_ends, self.channels, self.end_observed)
@@ -72,7 +72,7 @@ class Errors:
     @lazy
     def nearest(self) -> tuple[Tensor, Tensor]:
         """The lowest FDE over the whole path, and the first mode that has it, each `[S, N, 1]`."""
-        measured = not self.horizons or "fde" in vars(self) or "per_step" in vars(self)
+        measured = not self.horizons or "fde" in self.__dict__ or "per_step" in self.__dict__
         whole_path = self if measured else Errors(self.forecast, (), self.k, self.order)
         self.read_ends = True
         return whole_path.fde[..., 0].min(-1, keepdim=True)
@@ -81,7 +81,7 @@ class Errors:
     def ade_of_nearest(self) -> Tensor:
         """The ADE of that mode, `[S, N, H]`. It is NaN where the ADE of any mode is, or if no mode is nearest."""
         pred, (least, best) = self.forecast.pred, self.nearest
-        if "per_step" in vars(self):
+        if "per_step" in self.__dict__:
             return of_mode(self.ade, best) + nan_or_zero(self.ade.sum(-2) + least)
         if self.order is not None and self.modes == pred.shape[2]:  # all are kept, so none need be copied
             best = self.order.gather(-1, best)
@@ -124,8 +124,9 @@ class Errors:
     def first(self, k: int | None) -> Errors:
         """Of the first `k` of these modes, with all that is measured already."""
         errors = Errors(self.forecast, self.horizons, k, None if self.order is None else self.order[..., :k])
-        vars(errors).update({name: value[:, :, :k] for name, value in vars(self).items() if name in _BY_MODE})
-        vars(errors).update({name: value for name, value in vars(self).items() if name in _SHARED})
+        for name in (*_BY_MODE, *_SHARED):
+            if name in self.__dict__:
+                setattr(errors, name, getattr(self, name)[:, :, :k] if name in _BY_MODE else getattr(self, name))
         return errors
 
     @lazy

@@ -65,7 +65,7 @@ def containing(points: Points, outlines: Outlines, with_boundary: bool) -> tuple
         pair = polygon.index_select(0, edge).add_(point, alpha=1 << shift)
         crosses = torch.le(ax, zero, out=px).mul_(above.minimum(bx).gt_(zero)).bool()  # as floats, which is faster
         crossed, counts = pair.index_select(0, crosses.nonzero()[:, 0]).unique_consecutive(return_counts=True)
-        inside = crossed.index_select(0, counts.bitwise_and_(1).nonzero()[:, 0])
+        inside = crossed.index_select(0, counts.bitwise_and_(counts.new_ones(())).nonzero()[:, 0])
         if not above.abs_().amin():
             on_edge = (above == 0) & (ax * bx + ay * by <= 0)
             touches = torch.stack([pair.double(), ax, ay, bx, by], 1)[on_edge]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,8 @@ from trajmetrics._core.inputs.layouts import check_channels_last, check_layout
 from trajmetrics._core.tensors import Array, as_tensor
 
 
-class Forecast(NamedTuple):
+@dataclass(eq=False)
+class Forecast:
     """Checked inputs. All batch axes are joined into S samples, and a missing N or K has size 1."""
 
     pred: Tensor  # [S, N, K, T, D]
@@ -41,7 +43,10 @@ class Forecast(NamedTuple):
         return self.pred, self.gt, self.mask, self.scores, *self.extras.values()
 
     def with_tensors(self, pred: Tensor, gt: Tensor, mask: Any, scores: Any, *extras: Tensor) -> Forecast:
-        return Forecast(pred, gt, mask, scores, dict(zip(self.extras, extras)), *self[5:])
+        return self.changed(pred=pred, gt=gt, mask=mask, scores=scores, extras=dict(zip(self.extras, extras)))
+
+    def changed(self, **fields: Any) -> Forecast:
+        return replace(self, **fields)
 
     def like_pred(self, value: Array, name: str, *own_axes: int) -> Tensor:
         """A further input ``[*batch, *modes, T, *own_axes]``, checked, as ``[S, N, K, T, *own_axes]``."""

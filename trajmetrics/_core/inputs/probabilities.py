@@ -24,7 +24,7 @@ def with_scores(forecast: Forecast, needed_by: str) -> Forecast:
         return forecast
     if forecast.pred.shape[2] > 1:
         raise ValueError(f"{needed_by} needs the scores of the {forecast.pred.shape[2]} modes: pass probs= or logits=.")
-    return forecast._replace(scores=forecast.gt.new_ones(forecast.pred.shape[:3]))
+    return forecast.changed(scores=forecast.gt.new_ones(forecast.pred.shape[:3]))
 
 
 def probabilities(scores: Tensor | None, are_logits: bool) -> Tensor:

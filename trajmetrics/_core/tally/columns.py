@@ -51,6 +51,8 @@ class Columns:
         self.counters.update(
             {name: (i % COUNT, first + i // COUNT) for i, name in enumerate((SAMPLES, *common_faults))}
         )
+        #: With error bars, this cell holds a checksum of the inputs, to tell whether ranks were given the same.
+        self.checksum = (COUNT + 1, first)
         self._located: dict[tuple[tuple[str, ...], bool], tuple[tuple[int, ...], tuple[int, ...]]] = {}
 
     @property
