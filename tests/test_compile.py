@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.helpers import NAN, needs_torch_2_6
+from tests.helpers import NAN, needs_fullgraph
 from trajmetrics import DisplacementMetrics
 from trajmetrics import functional as F
 from trajmetrics.losses import endpoint_loss
@@ -59,7 +59,7 @@ def everything(pred, gt, mask):
     ]
 
 
-@needs_torch_2_6
+@needs_fullgraph
 @pytest.mark.parametrize("masked", [False, True])
 def test_one_whole_graph_serves_every_batch_size(masked):
     torch._dynamo.reset()
@@ -74,7 +74,7 @@ def test_one_whole_graph_serves_every_batch_size(masked):
     assert len(graphs) == 1
 
 
-@needs_torch_2_6
+@needs_fullgraph
 def test_the_fused_version_keeps_masks_and_nan():
     torch._dynamo.reset()
     pred, gt, mask = inputs(9)
@@ -85,7 +85,7 @@ def test_the_fused_version_keeps_masks_and_nan():
     assert_close(fused, F.compute_minade(pred, gt, valid_mask=mask), equal_nan=True)
 
 
-@needs_torch_2_6
+@needs_fullgraph
 def test_a_compiled_check_never_calls_a_nan_path_safe():
     torch._dynamo.reset()
     assert torch.compile(F.has_collision, fullgraph=True)(torch.full((3, 2), NAN), torch.zeros(3, 1, 2))

@@ -143,8 +143,8 @@ def test_compute_runs_one_collective_and_can_be_repeated(ranks, cls):
     feed(metric.update, cls, "idle", 0)
     for results in ranks:
         assert results[cls, "again"] == floats(metric.compute())
-        # Average precision also gathers its scores: a barrier, their sizes, the scores.
-        assert results[cls, "collectives"] == (0, 4 if cls.__name__ == "WaymoMotion" else 1)
+        # Average precision also gathers its scores: their sizes, then the scores.
+        assert results[cls, "collectives"] == (0, 3 if cls.__name__ == "WaymoMotion" else 1)
 
 
 def test_the_sampler_repeats_nothing_and_sync_can_be_turned_off(ranks):

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.distributions import MultivariateNormal
 from torch.testing import assert_close
 
-from tests.helpers import NAN, needs_torch_2_6, on_x_axis
+from tests.helpers import NAN, needs_fullgraph, on_x_axis
 from trajmetrics.losses import WinnerTakesAllLoss, endpoint_loss, gmm_nll_loss, mode_classification_loss
 
 MASK = torch.tensor([[1, 1, 1, 1], [1, 0, 1, 0], [0, 0, 0, 0], [0, 1, 0, 0]]).bool()
@@ -131,7 +131,7 @@ def test_a_diverged_mode_shows_in_every_loss():
     assert three_losses(out, torch.zeros(4, 4, 2), MASK).isnan().all()
 
 
-@needs_torch_2_6
+@needs_fullgraph
 @pytest.mark.parametrize("all_steps", [False, True])
 def test_compiles_without_a_graph_break(all_steps):
     torch._dynamo.reset()

@@ -1,7 +1,7 @@
 """Winner-takes-all losses. The winner is the mode nearest the truth at the last observed step.
 
 Shapes and masks are those of the metrics, but 16-bit ground truth is accepted. A sample with no observed step is left
-out of ``"mean"``, is 0 in ``"none"`` and gets no gradient. With N groups, a sample's loss is their mean.
+out of `"mean"`, is 0 in `"none"` and gets no gradient. With N groups, a sample's loss is their mean.
 """
 
 from __future__ import annotations
@@ -37,9 +37,15 @@ def endpoint_loss(
 ) -> Tensor:
     """The Huber loss of the winner's x and y errors at the last observed step, summed.
 
+    For an error e, the Huber loss is `e**2 / 2` up to `delta`, and `delta * (|e| - delta / 2)` beyond.
+
     Args:
+        pred_xyz: Predicted positions in metres, `[*batch, K, T, D]`.
+        gt_xyz: Recorded positions, `[*batch, T, D]`.
+        valid_mask: `[*batch, T]`, true where the truth was observed.
         delta: The error in metres at which the loss turns from quadratic to linear.
         all_steps: Take the mean over all observed steps instead.
+        reduction: `"mean"` over the samples with an observed step, `"sum"`, or `"none"` for `[*batch]`.
 
     Examples:
         >>> endpoint_loss(torch.tensor([[[0.5, 3.0]], [[9.0, 9.0]]]), torch.zeros(1, 2))
@@ -61,10 +67,16 @@ def gmm_nll_loss(
 ) -> Tensor:
     """The negative log-density of the truth under the winner's bivariate normal, at the last observed step.
 
+    The constant `log(2 pi)` is included. The arguments that are not listed are those of `endpoint_loss`.
+
     Args:
-        log_sigma: The log standard deviations of x and y, ``[..., K, T, 2]``. Sigma is held above 1e-6 m.
-        rho: Their correlation, ``[..., K, T]``, such as a ``tanh`` output. It is held within 1e-6 of -1 and 1.
-        all_steps: Take the mean over all observed steps instead.
+        log_sigma: The log standard deviations of x and y, `[..., K, T, 2]`. Sigma is held above 1e-6 m.
+        rho: Their correlation, `[..., K, T]`, such as a `tanh` output. It is held within 1e-6 of -1 and 1.
+
+    Examples:
+        >>> pred, log_sigma, rho = torch.tensor([[[1.0, 0.0]]]), torch.zeros(1, 1, 2), torch.zeros(1, 1)
+        >>> gmm_nll_loss(pred, log_sigma, rho, torch.zeros(1, 2))  # 1 / 2 + log(2 pi)
+        tensor(2.3379)
     """
     winner = Winner(pred_xyz, gt_xyz, valid_mask, all_steps)
     return winner.reduce(_normal_nll(winner, winner.positions(), log_sigma, rho), reduction)
@@ -79,17 +91,42 @@ def mode_classification_loss(
     margin: float | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """The cross-entropy of ``logits`` ``[..., K]`` against the winner's index.
+    """The cross-entropy of `logits` `[..., K]` against the winner's index: `-log softmax(logits)[winner]`.
+
+    The arguments that are not listed are those of `endpoint_loss`.
 
     Args:
-        margin: Use the max-margin loss instead, as ``torch.nn.MultiMarginLoss`` defines it.
+        logits: The modes' scores, shaped like `pred_xyz` without T and D.
+        margin: Use the max-margin loss instead, as `torch.nn.MultiMarginLoss` defines it.
+
+    Examples:
+        >>> modes = torch.tensor([[[1.0, 0.0]], [[9.0, 9.0]]])
+        >>> mode_classification_loss(torch.zeros(2), modes, torch.zeros(1, 2))  # log(2)
+        tensor(0.6931)
     """
     winner = Winner(pred_xyz, gt_xyz, valid_mask)
     return winner.reduce(_classification(winner, logits, _check_margin(margin)), reduction)
 
 
 class WinnerTakesAllLoss(torch.nn.Module):
-    """The weighted sum of the three losses, with the winner chosen once. A term of weight 0 needs no input."""
+    """The weighted sum of the three losses, with the winner chosen once. A term of weight 0 needs no input.
+
+    Call it as `loss(pred_xyz, gt_xyz, valid_mask=None, *, logits, log_sigma, rho)`.
+
+    Args:
+        endpoint_weight: The weight of `endpoint_loss`.
+        nll_weight: The weight of `gmm_nll_loss`, which needs `log_sigma=` and `rho=`.
+        classification_weight: The weight of `mode_classification_loss`, which needs `logits=`.
+        delta: As for `endpoint_loss`.
+        margin: As for `mode_classification_loss`.
+        all_steps: Take the first two over all observed steps, instead of at the last.
+        reduction: As for `endpoint_loss`.
+
+    Examples:
+        >>> modes = torch.tensor([[[1.0, 0.0]], [[9.0, 9.0]]])
+        >>> WinnerTakesAllLoss(nll_weight=0)(modes, torch.zeros(1, 2), logits=torch.zeros(2))  # 1 / 2 + log(2)
+        tensor(1.1931)
+    """
 
     def __init__(
         self,

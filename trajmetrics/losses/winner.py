@@ -12,7 +12,7 @@ from trajmetrics._core.inputs.arrays import check_positions
 from trajmetrics._core.inputs.forecast import check_forecast
 from trajmetrics._core.inputs.options import check_choice
 from trajmetrics._core.inputs.values import not_a_mask, repeated_truth
-from trajmetrics._core.tensors import Array, as_tensor, nan_or_zero, widen
+from trajmetrics._core.tensors import Array, as_tensor, lazy, nan_or_zero, widen
 
 REDUCTIONS = ("mean", "sum", "none")
 
@@ -31,16 +31,19 @@ class Winner:
         self.scored = self._by_row(self.errors.end_observed)
         self.observed = self._by_row(self.errors.observed, self.steps) if all_steps else self.scored
 
+    @lazy
+    def places(self) -> Tensor:
+        """The winners' rows among all paths, or without ``all_steps``, among all points."""
+        paths = torch.arange(0, self.index.shape[0] * self.modes, self.modes, device=self.index.device) + self.index
+        if self.all_steps:
+            return paths
+        last: Any = self.errors.ends if self.scored is None else self._by_row(self.errors.ends)
+        return last.add(paths, alpha=self.steps)
+
     def take(self, values: Tensor, *channels: int) -> Tensor:
         """``[..., K, T, *channels]``, shaped like the prediction, to the winner's ``[R, (T), *channels]``."""
-        if "_places" not in vars(self):
-            first_modes = torch.arange(0, self.index.shape[0] * self.modes, self.modes, device=self.index.device)
-            self._places = first_modes + self.index
-            if not self.all_steps:
-                last = self.errors.ends if self.scored is None else self._by_row(self.errors.ends)
-                self._places = last.add(self._places, alpha=self.steps)  # type: ignore[union-attr]
         rows = values.reshape(-1, *[self.steps] * self.all_steps, *channels)
-        return widen(rows.index_select(0, self._places))
+        return widen(rows.index_select(0, self.places))
 
     def positions(self) -> tuple[Tensor, Tensor]:
         """The winner's x and y and the truth's, each ``[R, (T), 2]``; 0 where not observed."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -84,6 +85,7 @@ class ForecastMetric(TrajectoryMetric):
             evaluation.keys, {**shown, **(settings or {}), **({} if only_xy else {"only_xy": False})}, **options
         )
         self.evaluation, self.only_xy = evaluation, only_xy
+        self._takes_more = len(inspect.signature(self.prepare).parameters) > 1
         self._rate_is_assumed = timestep_horizons is DEFAULT_HORIZONS and time_step is ASSUMED_TIME_STEP
 
     def per_sample(self, errors: Errors) -> Values:
@@ -127,6 +129,8 @@ class ForecastMetric(TrajectoryMetric):
         scene_index: Array | None = None,
         **others: Any,
     ) -> Scores | Sequence[Scores]:
+        if others and not self._takes_more:
+            raise TypeError(f"{type(self).__name__}.update got an unexpected keyword argument: {', '.join(others)}.")
         forecast = self.prepare(check_forecast(pred_xyz, gt_xyz, valid_mask, probs, logits, self.only_xy), **others)
         check_scene_index(scene_index, forecast.batch_shape, forecast.pred)
         self.check_k(forecast.pred.shape[2], self.evaluation.ks)

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchmetrics.utilities.distributed import gather_all_tensors
 
 from trajmetrics._core.float64 import where_float64_exists
 from trajmetrics._core.tensors import as_tensor
@@ -40,14 +39,20 @@ def sum_over_ranks(table: Tensor, claims: list[str], group: Any) -> tuple[Tensor
 
 
 def gather(state: Tensor, group: Any) -> list[Tensor]:
-    """Each rank's tensor. Gloo in torch 2.0 divides by zero if all are empty, so a row is added for the journey."""
-    if not state.ndim:
-        parts = gather_all_tensors(state, group)
-    else:
-        padded = torch.cat([state.new_zeros(1, *state.shape[1:]), state])
-        parts = [part[1:] for part in gather_all_tensors(padded, group)]
-    _last_sent.extend(parts[:1])
-    return parts
+    """Each rank's tensor, whatever its sizes. Unlike torchmetrics' own way, this keeps hold of all that it sends."""
+
+    def from_all(part: Tensor) -> list[Tensor]:
+        part = torch.cat([part, part.new_zeros(1)])  # gloo in torch 2.0 divides by zero if there is nothing to send
+        parts = [torch.empty_like(part) for _ in range(torch.distributed.get_world_size(group))]
+        torch.distributed.all_gather(parts, part, group)
+        _last_sent.extend([part, *parts])
+        return parts
+
+    shapes = [torch.Size(shape.tolist()[:-1]) for shape in from_all(state.new_tensor(state.shape, dtype=torch.int64))]
+    spare = state.new_zeros(max(shape.numel() for shape in shapes) - state.numel())
+    return [
+        part[: shape.numel()].view(shape) for part, shape in zip(from_all(torch.cat([state.flatten(), spare])), shapes)
+    ]
 
 
 def checksum(inputs: Iterable[Any], like: Tensor) -> Any:

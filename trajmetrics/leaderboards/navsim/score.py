@@ -152,7 +152,7 @@ def score_table(
     wide = torch.float64 in (plan.dtype, scene.initial_state.dtype)
     # Made outside inference mode, so that a loss can be weighted with it.
     table = plan.new_empty(*plans.shape[:2], len(keys), dtype=torch.float64 if wide else torch.float32)
-    with torch.inference_mode():
+    with torch.inference_mode() if plan.is_cpu else torch.no_grad():  # it saves a fifth on a few plans
         check_values(scene)
         for rows, columns in _blocks(plans, scene):
             here = scene if rows.stop - rows.start >= len(scene) else scene[rows]
