@@ -97,6 +97,7 @@ class TrajectoryMetric(ExactState):
         super().__init__(*names, columns.empty_table(), **torchmetrics_kwargs)
         self.columns, self.settings = columns, every
         self.scalar = columns.scalar_label(scalar, self.derived_keys())
+        self._is_read_next = False  # as in forward, where a batch would gain nothing by waiting
         self._advised: set[str] = set()
         self._last_batch: tuple[tuple[int, ...], torch.dtype] = ((), torch.float32)
 
@@ -109,7 +110,7 @@ class TrajectoryMetric(ExactState):
         inputs: dict[Any, Any] = dict(enumerate(args), **kwargs)
         if subset is not None:
             inputs["subset"] = without_names(subset, self.columns.subsets)
-        stage, may_wait = self._stage, self.stages and not self._has_other_states
+        stage, may_wait = self._stage, self.stages and not (self._is_read_next or self._has_other_states)
         if may_wait and (rows := stage.fits(inputs) or stage.fits(inputs := _arrays_as_tensors(inputs))):
             self._refuse_if_synced()
             self.check_values(inputs)
@@ -212,8 +213,11 @@ class TrajectoryMetric(ExactState):
 
     def batch_values(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """`forward`, but always the whole dict."""
-        before = self.table
-        self.update(*args, **kwargs)
+        before, vars(self)["_is_read_next"] = self.table, True
+        try:
+            self.update(*args, **kwargs)
+        finally:
+            vars(self)["_is_read_next"] = False
         return self.columns.read(self.table - before, *self._last_batch, before)
 
     def _picked(self, values: Any) -> Any:

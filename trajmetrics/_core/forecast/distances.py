@@ -62,7 +62,7 @@ def at_steps(values: Tensor, steps: Tensor) -> Tensor:
 
 def points_at_steps(paths: Tensor, steps: Tensor, channels: int) -> Tensor:
     """``[..., T, D]`` to ``[..., C, channels]``."""
-    if paths.is_contiguous():  # along one merged axis, the CPU gathers twice as fast
+    if paths.ndim > 2 and paths.shape[-3] > 1 and paths.is_contiguous():  # the CPU gathers twice as fast on one axis
         columns = constants(range(channels), steps).add(steps.unsqueeze(-1), alpha=paths.shape[-1])
         return at_steps(paths.flatten(-2), columns.flatten(-2)).unflatten(-1, (steps.shape[-1], channels))
     return paths.gather(-2, steps.unsqueeze(-1).expand(*paths.shape[:-2], -1, channels))

@@ -169,6 +169,8 @@ class Errors:
     def _points_at_ends(self, paths: Tensor) -> Tensor:
         if self.observed is None and not self.horizons:
             return paths[..., -1:, :]
+        if self.observed is None and paths.is_contiguous():  # otherwise this would copy the whole paths first
+            return paths.index_select(3, self.ends)
         return points_at_steps(paths, self.ends, self.channels)
 
     def _counts(self, flags: Tensor) -> Tensor:
@@ -178,7 +180,10 @@ class Errors:
 
     def _totals(self, values: Tensor) -> Tensor:
         """Not by `cumsum`, which deterministic mode refuses for floats on CUDA before torch 2.6."""
-        totals = [values.sum(-1, keepdim=True), *(values[..., :end].sum(-1, keepdim=True) for end in self.horizons)]
+        totals = [
+            values.sum(-1, keepdim=True),
+            *(values[..., :end].sum(-1, keepdim=True) for end in self.horizons),
+        ]
         return torch.cat(totals, -1) if self.horizons else totals[0]
 
 

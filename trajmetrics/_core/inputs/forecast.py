@@ -43,6 +43,8 @@ class Forecast:
         return self.pred, self.gt, self.mask, self.scores, *self.extras.values()
 
     def with_tensors(self, pred: Tensor, gt: Tensor, mask: Any, scores: Any, *extras: Tensor) -> Forecast:
+        if pred is self.pred:  # one piece is the whole batch
+            return self
         return self.changed(pred=pred, gt=gt, mask=mask, scores=scores, extras=dict(zip(self.extras, extras)))
 
     def changed(self, **fields: Any) -> Forecast:

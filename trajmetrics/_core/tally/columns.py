@@ -16,7 +16,7 @@ from trajmetrics._core.tally.subsets import BAD_SUBSET, Subset, check_subset_nam
 from trajmetrics._core.tally.sums import COUNT, USABLE, means, standard_errors, table_rows, tally
 from trajmetrics._core.tensors import constants, to_device_of
 
-FLOAT64, SAMPLES = "samples in float64", "samples, scored or not"
+FLOAT64, SAMPLES = "samples in float64", "samples with a mask, scored or not"
 
 
 class Columns:
@@ -88,7 +88,7 @@ class Columns:
         """A new table with one batch added, and the columns that the batch can fill."""
         members, out_of_range = (None, None) if subset is None else self.members(subset, blocks)
         samples = blocks[0].values.shape[:-1].numel()
-        counts: list[tuple[str, Any]] = [(SAMPLES, samples)]
+        counts: list[tuple[str, Any]] = [] if blocks[0].exists is None else [(SAMPLES, samples)]
         filled: tuple[int, ...] = ()
         for block in blocks:
             columns, sources = self._locate(block, members is not None)
@@ -101,9 +101,9 @@ class Columns:
             delta = torch.constant_pad_nd(delta.to(table.device), (0, 1))
             table = table + delta.index_select(1, constants(sources, table))
             filled += columns
-            counts += [(fault, found.sum().to(table.device)) for fault, found in (block.faults or {}).items()]
+            counts += [(fault, found.sum()) for fault, found in (block.faults or {}).items()]
         if out_of_range is not None:
-            counts.append((BAD_SUBSET, out_of_range.sum().to(table.device)))
+            counts.append((BAD_SUBSET, out_of_range.sum()))
         if blocks[0].values.dtype == torch.float64:
             counts.append((FLOAT64, samples))
         for name, count in counts:
@@ -155,6 +155,8 @@ class Columns:
         if self.quantiles:
             found = histogram.quantiles(table[table_rows(self.error_bars) :], self.quantiles)
             rows += found.masked_fill(averages.isnan(), torch.nan).to(dtype).unbind()
+        if len(rows) == 1:
+            return dict(zip(map(self.labels.__getitem__, columns), to_device_of(like, rows[0]).unbind()))
         by_column = zip(columns, zip(*(to_device_of(like, row).unbind() for row in rows)))
         return {self.labels[c] + end: v for c, values in by_column for end, v in zip(("", *self.endings[c]), values)}
 

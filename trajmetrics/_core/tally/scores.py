@@ -59,7 +59,8 @@ class Scores(NamedTuple):
         marks = list(faults.values())
         for other in marks[1:]:
             marks[0] = marks[0] | other
-        bad = self.of_rows(marks[0].reshape(-1, 1)).view(*self.values.shape[:-1], 1)
+        bad = self.of_rows(marks[0].reshape(-1, 1))
+        bad = bad if self.values.ndim == 2 else bad.view(*self.values.shape[:-1], 1)
         values, exists = self.values.masked_fill(bad, torch.nan), None if self.exists is None else self.exists | bad
         return Scores(self.keys, values, exists, {**(self.faults or {}), **faults}, self.scene, self.kept)
 
