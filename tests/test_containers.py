@@ -107,7 +107,7 @@ def test_tables_as_they_are_saved(saved, text):
     ("text", "cause"),
     [
         ('id,x\n\na,1\nb,"1,234"\n', "line 4: x is '1,234'"),
-        ("id,x\na,1\nb", "the row 'b' has 1 cells"),
+        ("id,x\na,1\nb", "line 3: 'b' has 1 cells"),
         ("id,x,X\na,1,2\n", "two columns are named x"),
         ("id,y\na,1\n", "no column named x; found: id, y"),
     ],
