@@ -32,7 +32,7 @@ class Argoverse(ForecastMetric):
 
     `update(pred_xyz, gt_xyz, probs=...)` takes `[B, K, T, 2]`, `[B, T, 2]` and `[B, K]`. The probabilities may have any
     non-negative scale. The keys are `min_ade`, `min_fde`, `miss_rate`, `brier_min_ade` and `brier_min_fde`, each with
-    `/k=`. The leaderboard ranks by `brier_min_fde/k=6`.
+    `/k=`.
 
     Args:
         k: How many of the likeliest modes to keep.

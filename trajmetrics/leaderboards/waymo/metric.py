@@ -31,7 +31,7 @@ class WaymoMotion(TrajectoryMetric):
 
     The keys are `min_ade`, `min_fde`, `miss_rate`, `overlap_rate`, `map` and `soft_map`. Each comes as a cell for every
     horizon and object type, such as `map/by_t=3.0/subset=vehicle`; as each type's mean over the horizons,
-    `map/subset=vehicle`; and alone, as the mean of all cells that have samples. The leaderboard ranks by `soft_map`.
+    `map/subset=vehicle`; and alone, as the mean of all cells that have samples.
     `update` takes the official op's seven tensors, which `measure` describes and `from_rows` builds.
 
     Args:
