@@ -11,7 +11,6 @@ import torch
 ROOT = Path(__file__).parent.parent
 NAN = math.nan
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-needs_torch_2_6 = pytest.mark.skipif(torch.__version__ < "2.6", reason="needs torch 2.6")
 needs_fullgraph = pytest.mark.skipif(torch.__version__ < "2.8", reason="fullgraph=True needs torch 2.8")
 ignore_advice = pytest.mark.filterwarnings("ignore:.*(writes no by_t keys|has k=)")
 TOLERANCES = pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-6), (torch.float32, 1e-5)])

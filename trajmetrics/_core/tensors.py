@@ -111,15 +111,6 @@ def nan_or_zero(values: Tensor) -> Tensor:
     return values.detach().clamp(0, 0)
 
 
-def prefix_sums(values: Tensor) -> Tensor:
-    """``cumsum`` over the last axis, which deterministic mode refuses for floats on CUDA before torch 2.6."""
-    shift = 1
-    while shift < values.shape[-1]:
-        values = values + torch.nn.functional.pad(values[..., :-shift], (shift, 0))
-        shift *= 2
-    return values
-
-
 def root(squares: Tensor) -> Tensor:
     """The square root of a temporary, with gradient 0 at 0."""
     if squares.requires_grad:

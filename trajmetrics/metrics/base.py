@@ -140,12 +140,7 @@ class TrajectoryMetric(ExactState):
         table = self.table
         on_host = table.cpu()
         present, dtype, problems = self.columns.inspect(on_host)
-        copies = (
-            self._is_synced
-            and self._ranks_are_equal
-            and self.columns.error_bars
-            and bool(on_host[self.columns.checksum])
-        )
+        copies = self._holds_equal_ranks and self.columns.error_bars and bool(on_host[self.columns.checksum])
         if problems or copies:
             message = " ".join([f"{type(self).__name__}:", *problems, *[COPIES] * copies])
             warnings.warn(message, MetricWarning, stacklevel=4)

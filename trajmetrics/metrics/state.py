@@ -59,6 +59,11 @@ class ExactState(Metric):
     def _has_other_states(self) -> bool:
         return len(self._defaults) > len(self._states)
 
+    @property
+    def _holds_equal_ranks(self) -> bool:
+        """Whether the state is now the sum of several ranks that all had the same table."""
+        return self._is_synced and self._ranks_are_equal
+
     def _refuse_if_synced(self) -> None:
         if self._is_synced:
             raise RuntimeError("The metric is synced, so this batch would be lost: call unsync() first.")

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from trajmetrics._core.float64 import where_float64_exists
+from trajmetrics._core.inputs.values import FAR
 from trajmetrics._core.tensors import as_tensor
 
 STEPS = 41  # now and 4 s at 10 Hz
 AGENT_STEPS = 50  # v1's time to collision looks 0.9 s further
 STATIC = 3
 INTERSECTION, CAR_PARK, LANE, LANE_CONNECTOR, RED_LIGHT_ONLY = 1, 2, 3, 4, 5
-FLOAT32_REACH = 2**17  # metres; from here on float32 resolves no more than 1.6 cm
 
 SHAPES = {
     "agent_pose": ("S", "A", "T", 3),
@@ -48,9 +48,9 @@ def check_precision(coordinates: Mapping[str, Tensor], initial_state: Tensor, ow
     """Refuse float32 far from the origin. This must happen before the values are widened, which hides the loss."""
     narrow = [name for name, tensor in coordinates.items() if tensor.dtype == torch.float32 and tensor.numel()]
     narrow = [name for name in narrow if name in _COORDINATES]
-    if narrow and (initial_state[..., :2].abs() >= FLOAT32_REACH).any():
+    if narrow and (initial_state[..., :2].abs() >= FAR).any():
         raise ValueError(
-            f"{owner}{narrow[0]} is float32 at map coordinates of {FLOAT32_REACH:,} m or more, where it has lost "
+            f"{owner}{narrow[0]} is float32 at map coordinates of {FAR:,.0f} m or more, where it has lost "
             "centimetres or more. Build the scene in float64 from the start, or subtract the car's position first."
         )
 
