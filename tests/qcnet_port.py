@@ -1,10 +1,12 @@
 """A validation step in the manner of QCNet, ported as the manual says, in a fit under ddp_spawn with no callback of
 ours. It prints what was logged beside the values of a plain loop. Arguments: the package, and a folder."""
 
+import atexit
 import importlib
 import json
 import math
 import sys
+import time
 
 import torch
 import torch._dynamo  # as in ranks.py: imported later, it can abort a rank at exit
@@ -12,6 +14,8 @@ from torch.utils.data import DataLoader
 
 import trajmetrics
 
+# Gloo's thread aborts a rank if it frees the tensors of Lightning's last collective while Python shuts down.
+atexit.register(time.sleep, 0.3)
 # The spawned ranks import this file again, as __mp_main__, with the same arguments.
 pl = importlib.import_module(sys.argv[1] if __name__ in ("__main__", "__mp_main__") else "lightning.pytorch")
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import time
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
@@ -78,6 +79,7 @@ def make_schedule(loader: Any, limit: float, epoch: int) -> Schedule | None:
     mine = _Share(getattr(sharder, "rank", dist.get_rank()), size, list(map(_keys, batches)), same_items)
     everyone: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(everyone, mine)
+    _let_gloo_finish()
     if not all(share.same_items for share in everyone):
         raise cannot_find_repeats(
             "Lightning shards a sampler that gives other samples on each rank. If it is random, seed it alike on all "
@@ -109,6 +111,7 @@ def _draw(source: Any, sharder: Any, limit: float) -> tuple[list[Any], Counter, 
     own = list(sampler)
     first = [own]
     dist.broadcast_object_list(first)
+    _let_gloo_finish()
     wrapped._sampler = first[0]
     try:
         batches = list(itertools.islice(source, stop))
@@ -177,3 +180,8 @@ def _samplers(source: Any, depth: int = 4) -> Iterator[Any]:
 def _pads(sampler: Any) -> bool:
     dataset = getattr(sampler, "dataset", ())
     return isinstance(sampler, DistributedSampler) and getattr(sampler, "total_size", 0) > len(dataset)
+
+
+def _let_gloo_finish() -> None:
+    """The loader's workers are forked next, and one can hang if gloo's thread is just then freeing what was sent."""
+    time.sleep(0.02)

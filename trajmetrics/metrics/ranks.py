@@ -16,8 +16,9 @@ from trajmetrics._core.tensors import as_tensor
 #: Messages are padded to a multiple of this many numbers, so that two different metrics can meet and find out.
 MESSAGE_SIZE = 2**14
 _PRIME = 2**31 - 1
-# If gloo's thread is the last to hold a tensor, torch 2.0 can deadlock in destroy_process_group.
-_last_sent: list[Tensor] = []
+# The last collectives and their tensors. If gloo's thread were the last to hold one, it would take the GIL to free it,
+# which can deadlock or abort a process that is just then forking or shutting down.
+_last_sent: list[Any] = []
 
 
 def sum_over_ranks(table: Tensor, claims: list[str], group: Any) -> tuple[Tensor, list[bool], int]:
@@ -31,8 +32,8 @@ def sum_over_ranks(table: Tensor, claims: list[str], group: Any) -> tuple[Tensor
     message = table.new_zeros(-(-(len(head) + table.numel()) // MESSAGE_SIZE) * MESSAGE_SIZE)
     body = message[len(head) : len(head) + table.numel()].view_as(table)
     message[: len(head)], body[:] = torch.tensor(head, device="cpu"), table
-    torch.distributed.all_reduce(message, group=group)
-    _last_sent[:] = [message]
+    _last_sent.clear()
+    _finish(torch.distributed.all_reduce(message, group=group, async_op=True), message)
     ranks, *sums = message[: len(head)].tolist()
     equal = [total * total == ranks * squares for total, squares in zip(sums, sums[len(parts) :])]
     return body, [all(equal[i : i + 3]) for i in range(0, len(equal), 3)], ranks
@@ -44,8 +45,7 @@ def gather(state: Tensor, group: Any) -> list[Tensor]:
     def from_all(part: Tensor) -> list[Tensor]:
         part = torch.cat([part, part.new_zeros(1)])  # gloo in torch 2.0 divides by zero if there is nothing to send
         parts = [torch.empty_like(part) for _ in range(torch.distributed.get_world_size(group))]
-        torch.distributed.all_gather(parts, part, group)
-        _last_sent.extend([part, *parts])
+        _finish(torch.distributed.all_gather(parts, part, group, async_op=True), part, *parts)
         return parts
 
     shapes = [torch.Size(shape.tolist()[:-1]) for shape in from_all(state.new_tensor(state.shape, dtype=torch.int64))]
@@ -53,6 +53,11 @@ def gather(state: Tensor, group: Any) -> list[Tensor]:
     return [
         part[: shape.numel()].view(shape) for part, shape in zip(from_all(torch.cat([state.flatten(), spare])), shapes)
     ]
+
+
+def _finish(work: Any, *tensors: Tensor) -> None:
+    work.wait()
+    _last_sent.extend([work, *tensors])
 
 
 def checksum(inputs: Iterable[Any], like: Tensor) -> Any:
