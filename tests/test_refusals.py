@@ -54,6 +54,21 @@ def test_truth_repeated_for_each_mode(cls, masked):
     assert F.compute_minade(pred, copied, valid_mask=mask)["min_ade"].isnan().all()
 
 
+@pytest.mark.parametrize("cls", [tm.MinADE, tm.MinFDE, tm.DisplacementMetrics, tm.MissRate, tm.JointMinADE])
+def test_truth_copied_for_each_mode_with_the_modes_first(cls):
+    metric, pred, gt = cls(), torch.randn(6, 4, 9, 2), torch.randn(6, 4, 9, 2)
+    metric.update(pred, gt)
+    metric.update(pred, gt[0].repeat(6, 1, 1, 1))  # of a shape that was fine before
+    metric.update(pred, gt)
+    with pytest.warns(MetricWarning, match=r"24 input row.*movedim\(0, -3\)"):
+        assert all_nan(metric.compute())
+
+
+def test_copies_of_a_whole_scene_are_lawful():
+    pred, gt = torch.randn(1, 6, 9, 2), torch.randn(1, 6, 9, 2)
+    assert scored(tm.MinADE(), pred.repeat(3, 1, 1, 1), gt.repeat(3, 1, 1, 1)) == scored(tm.MinADE(), pred, gt)
+
+
 def test_agents_with_one_path_each_are_lawful():
     pred, gt = torch.randn(4, 6, 9, 2), torch.randn(4, 6, 9, 2)
     gt[0] = 0  # all stand still, or are padding

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from trajmetrics._core.inputs.values import INPUT_FAULTS
+from trajmetrics._core.inputs.values import INPUT_FAULTS, REPEATED_TRUTH
 from trajmetrics._core.tally.columns import Columns
 from trajmetrics._core.tally.scores import Scores, as_blocks
 from trajmetrics._core.tally.subsets import Subset, without_names
@@ -121,7 +121,9 @@ class TrajectoryMetric(ExactState):
         self._score_staged()
         scores = self.measure(*_positional(inputs), **_named(inputs))
         self._add(inputs, scores)
-        if may_wait and as_blocks(scores)[0].input_shape:  # it has a batch axis
+        first = as_blocks(scores)[0]
+        rows_are_compared = REPEATED_TRUTH in (first.faults or ())  # so batches must not be joined
+        if may_wait and first.input_shape and not rows_are_compared:
             stage.expect(inputs, self.needed_parts)
 
     def accumulate(self, scores: Scores | Sequence[Scores], subset: Subset | None = None) -> None:

@@ -20,7 +20,8 @@ NOT_A_MASK = (
 )
 REPEATED_TRUTH = (
     "the same truth along a batch axis, which looks like one truth repeated for each mode (pass it once: "
-    "gt_xyz[..., 0, :, :]; for agents with one path each, pass pred_xyz.unsqueeze(-3))"
+    "gt_xyz[..., 0, :, :], or with the modes first gt_xyz[0] and pred_xyz.movedim(0, -3); for agents with one path "
+    "each, pass pred_xyz.unsqueeze(-3))"
 )
 #: Every metric can report these. Their order is part of the stored state.
 INPUT_FAULTS = (FAR_FROM_ORIGIN, NOT_A_MASK, REPEATED_TRUTH)
@@ -45,15 +46,28 @@ def not_a_mask(mask: Tensor | None) -> dict[str, Tensor]:
 def repeated_truth(forecast: Forecast) -> dict[str, Tensor]:
     """Marks ``[S]``, or an error if strides show it. ``[B, K, T, D]`` twice reads as K agents of one mode each.
 
-    A truth of all zeros is not marked: it is padding, or agents that stand still in their own frames.
+    Two lawful cases are not marked: a truth of all zeros, which is padding or agents that stand still in their own
+    frames; and predictions that are repeated too, which score the same either way.
     """
     batch = forecast.batch_shape
     if forecast.truth_is_expanded and len(batch) > 1:
         raise ValueError(f"gt_xyz has {REPEATED_TRUTH}.")
-    if len(forecast.mode_shape) > 0 or len(batch) < 2 or batch[-1] < 2:
+    if len(forecast.mode_shape) > 0 or len(batch) < 2:
         return {}
-    gt, observed = forecast.gt.detach()[..., : forecast.channels], forecast.observed
-    gt = gt if observed is None else gt.where(observed.unsqueeze(-1), 0)
-    paths = gt.flatten(1).unflatten(0, (batch[:-1].numel(), batch[-1]))
-    repeated = ((paths - paths[:, :1]).abs().flatten(1).amax(1) == 0) & paths[:, 0].bool().any(1)
-    return {REPEATED_TRUTH: repeated[:, None].expand(-1, batch[-1]).flatten()}
+    pred, gt = (_observed_points(paths, forecast) for paths in (forecast.pred, forecast.gt))
+    repeated = gt.new_zeros(batch, dtype=torch.bool)
+    for axis, size in enumerate(batch):
+        if size > 1:
+            repeated = repeated | (_is_constant(gt, axis) & ~_is_constant(pred, axis))
+    return {REPEATED_TRUTH: (repeated & gt.bool().any(-1)).flatten()}
+
+
+def _observed_points(paths: Tensor, forecast: Forecast) -> Tensor:
+    """``[*batch, T * D]``, and 0 where the truth was not observed."""
+    paths, observed = paths.detach()[..., : forecast.channels], forecast.observed
+    paths = paths if observed is None else paths.where(observed.unsqueeze(-1), 0)
+    return paths.flatten(1).unflatten(0, forecast.batch_shape)
+
+
+def _is_constant(points: Tensor, axis: int) -> Tensor:
+    return ((points - points.narrow(axis, 0, 1)).abs_().amax(-1) == 0).all(axis, keepdim=True)
