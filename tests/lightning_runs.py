@@ -214,6 +214,20 @@ def held_by_a_callback(pl):
     return {f"val/{key}": value for key, value in floats(scorer.helper.metrics[0].compute()).items()}
 
 
+def in_a_closure(pl, loaders=None, **held):
+    outside = ade().clone()
+    refusal = validate(pl, module(pl, lambda _, batch: outside.update(**batch), **held), loaders, [])
+    return refusal or {f"val/{key}": value for key, value in floats(outside.compute()).items()}
+
+
+def in_a_closure_beside_one_that_is_held(pl):
+    return in_a_closure(pl)
+
+
+def in_a_closure_without_repeats(pl):
+    return in_a_closure(pl, loader(AGENTS, sampler=EvalSampler(AGENTS)), other=MeanMetric())
+
+
 def made_at_the_epochs_start(pl):
     model = module(pl, other=torch.nn.Identity())
     model.on_validation_epoch_start = lambda: setattr(model, "held", torch.nn.ModuleDict({"ade": ade()}))
@@ -257,6 +271,8 @@ HABITS = [
     batch_end_hook,
     plain_dict,
     held_by_a_callback,
+    in_a_closure_beside_one_that_is_held,
+    in_a_closure_without_repeats,
     made_at_the_epochs_start,
     late_without_repeats,
     twins,
@@ -320,6 +336,7 @@ def refusals(pl):
     results["late, called"] = validate(pl, late_module(pl, lambda model, batch: model.held["ade"](**batch)))
     lazy = module(pl, lambda model, _: model.held.update({"ade": ade()}), other=MeanMetric())
     results["made in a batch"] = validate(pl, lazy, callbacks=[])
+    results["only in a closure"] = in_a_closure(pl, other=MeanMetric())
     return {"errors": results, "steps": len(steps)}
 
 

@@ -83,6 +83,7 @@ def test_only_a_module_with_our_metrics_gets_other_batches(runs):
         ("late", "after the last batch"),
         ("late, called", "after the last batch"),
         ("made in a batch", "Make it in __init__"),
+        ("only in a closure", "Make it an attribute"),
     ],
 )
 def test_a_refusal_names_the_cause_and_the_ways_out(runs, case, cause):

@@ -14,8 +14,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
 from trajmetrics.lightning.finding import find_metrics
-from trajmetrics.lightning.schedule import WAYS_OUT, Schedule, cannot_find_repeats, make_schedule
+from trajmetrics.lightning.schedule import WAYS_OUT, Schedule, cannot_find_repeats, make_schedule, pads
 from trajmetrics.metrics.base import TrajectoryMetric
+from trajmetrics.metrics.state import ALIVE
 
 
 class RepeatHooks:
@@ -96,6 +97,8 @@ class ScheduledLoop:
     def _step(self, step: Any, batch: Any, batch_idx: int, dataloader_idx: int, *args: Any) -> None:
         schedule = (self.schedules or {}).get(dataloader_idx)
         with ExitStack() as stack:
+            if self.schedules is None and ALIVE:
+                stack.enter_context(self._refusing_strays())
             if schedule is not None and schedule.any_repeats:
                 loader = self.copies[dataloader_idx][1]
                 if not loader._index_sampler.started:
@@ -106,21 +109,33 @@ class ScheduledLoop:
 
     @contextmanager
     def _discarding(self) -> Iterator[None]:
-        known = {id(metric): metric for metric in self._metrics()}
+        known = dict(ALIVE)
         with ExitStack() as stack:
             for metric in known.values():
                 stack.enter_context(replaced(metric, "discarding", True))
             yield
-        for metric in self._metrics():
+        for metric in list(ALIVE.values()):
             if id(metric) not in known:  # made within this batch, so it holds only repeats
                 metric.reset()
+
+    @contextmanager
+    def _refusing_strays(self) -> Iterator[None]:
+        """A run that holds no metric keeps its repeats, so its steps must not update one that lives elsewhere."""
+        counts = [(metric, metric.update_count) for metric in list(ALIVE.values()) if metric.sync_on_compute]
+        yield
+        updated = any(metric.update_count > count for metric, count in counts)
+        if updated and any(map(pads, self.loop._combined_loader.flattened)) and not self._holds_metrics():
+            raise cannot_find_repeats(
+                "the step updates a metric that the module does not hold, such as a global one. "
+                "Make it an attribute of the module"
+            )
 
     def _end(self, end: Any) -> Any:
         with self.this_run:
             if self.schedules is None and not self.trainer.sanity_checking and _any_repeats(self._make_schedules()):
                 raise cannot_find_repeats("the module's first metric was made within a batch. Make it in __init__")
             if _any_repeats(self.schedules):
-                for metric in self._metrics():
+                for metric in list(ALIVE.values()):
                     self.this_run.enter_context(replaced(metric, "update", _refuse_late_update))
             return end()
 
@@ -147,14 +162,13 @@ class ScheduledLoop:
             self.copies[index] = loader, twin
         return self.copies[index][1]
 
-    def _metrics(self) -> list[TrajectoryMetric]:
-        holders = [self.trainer.lightning_module, self.trainer.datamodule, *self.trainer.callbacks]
-        return [found.metric for holder in holders for found in find_metrics(holder)]
-
     def _holds_metrics(self) -> bool:
         # All ranks must agree, and a metric that is neither a submodule nor synced may exist on rank 0 alone.
-        in_module = any(isinstance(part, TrajectoryMetric) for part in self.trainer.lightning_module.modules())
-        return in_module or any(metric.sync_on_compute for metric in self._metrics())
+        module = self.trainer.lightning_module
+        if any(isinstance(part, TrajectoryMetric) for part in module.modules()):
+            return True
+        holders = [module, self.trainer.datamodule, *self.trainer.callbacks]
+        return any(found.metric.sync_on_compute for holder in holders for found in find_metrics(holder))
 
 
 class _Batches:

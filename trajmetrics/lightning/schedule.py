@@ -59,7 +59,7 @@ def make_schedule(loader: Any, limit: float, epoch: int) -> Schedule | None:
     All ranks must call it.
     """
     if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
-        if any(map(_pads, _samplers(loader))):
+        if pads(loader):
             raise cannot_find_repeats(f"a DistributedSampler repeats samples inside a {type(loader).__name__}")
         return None
     source = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
@@ -177,9 +177,10 @@ def _samplers(source: Any, depth: int = 4) -> Iterator[Any]:
                 yield from _samplers(part, depth - 1)
 
 
-def _pads(sampler: Any) -> bool:
-    dataset = getattr(sampler, "dataset", ())
-    return isinstance(sampler, DistributedSampler) and getattr(sampler, "total_size", 0) > len(dataset)
+def pads(loader: Any) -> bool:
+    """Whether a `DistributedSampler` within `loader` repeats samples. This takes no collective."""
+    sharders = [sampler for sampler in _samplers(loader) if isinstance(sampler, DistributedSampler)]
+    return any(getattr(sharder, "total_size", 0) > len(getattr(sharder, "dataset", ())) for sharder in sharders)
 
 
 def _let_gloo_finish() -> None:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -15,6 +16,9 @@ from trajmetrics._core.tensors import is_compiling
 from trajmetrics.metrics import ranks
 from trajmetrics.metrics.identity import STATE_PREFIX
 from trajmetrics.metrics.staging import Stage
+
+#: Every metric of this process by its id, so that the sampler's repeats can be kept from it wherever it is held.
+ALIVE: WeakValueDictionary[int, ExactState] = WeakValueDictionary()
 
 
 class ExactState(Metric):
@@ -38,6 +42,7 @@ class ExactState(Metric):
         self.state_name, self._former_name = state_name, former_name
         self._ranks_are_equal = False  # at the last sync
         self.add_state(state_name, table, dist_reduce_fx="sum")
+        ALIVE[id(self)] = self
 
     def _score_staged(self) -> None:
         raise NotImplementedError
@@ -225,6 +230,10 @@ class ExactState(Metric):
         state = super().__getstate__()
         del state["_compute_here"]
         return {**state, "_states": dict(self._states), "_stage": Stage()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        ALIVE[id(self)] = self
 
     def __getnewargs__(self) -> tuple:
         return ()
