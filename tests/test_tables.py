@@ -228,3 +228,10 @@ def test_windows_find_their_points_in_tracks_with_gaps(command, seed):
     values = score_files(write("pred.csv", "window_id,id,t,x,y", rows), file)
     want = np.mean([(np.mean(errors), errors[-1]) for errors in seen if errors], 0)
     assert (values["ade"], values["fde"]) == pytest.approx(want)
+
+
+@pytest.mark.parametrize("rename", ["k=mode,conf=prob", "k=mode_id,conf=probability", "k=Mode,conf=PROBS"])
+def test_a_new_name_counts_as_it_would_in_the_header(command, rename):
+    file = write("pred.csv", "id,k,conf,t,x,y", [("a", 0, 0.2, 0, 1, 0), ("a", 1, 0.8, 0, 3, 0)])
+    values = score_files(file, truth("a"), rename=rename, k=(1, 2))
+    assert (values["min_ade/k=1"], values["min_ade/k=2"]) == (3, 1)

@@ -46,7 +46,8 @@ def read_points(*paths: str | Path, rename: Mapping[str, str] | None = None) -> 
         paths: Files with the same columns.
         rename: New names for columns. A column whose new name is empty is left out.
     """
-    names = _ALIASES | {plain_name(old): new for old, new in (rename or {}).items()}
+    given = {plain_name(old): plain_name(new) for old, new in (rename or {}).items()}
+    names = _ALIASES | {old: _ALIASES.get(new, new) for old, new in given.items()}
     parts: list[Points] = []
     for path in map(Path, paths):
         with naming(path):
