@@ -235,3 +235,15 @@ def test_a_new_name_counts_as_it_would_in_the_header(command, rename):
     file = write("pred.csv", "id,k,conf,t,x,y", [("a", 0, 0.2, 0, 1, 0), ("a", 1, 0.8, 0, 3, 0)])
     values = score_files(file, truth("a"), rename=rename, k=(1, 2))
     assert (values["min_ade/k=1"], values["min_ade/k=2"]) == (3, 1)
+
+
+def test_a_mode_name_means_the_same_in_every_file(command):
+    def shards(*parts):
+        return [write(f"{i}.csv", "scene_id,id,mode,t,x,y", rows) for i, rows in enumerate(parts)]
+
+    a_left, a_right, b_left, b_right = (
+        ("s", agent, mode, 0, x, 0) for agent, mode, x in zip("aabb", ["left", "right"] * 2, (0, 2, 2, 0))
+    )
+    for parts in (([a_left, a_right], [b_right, b_left]), ([a_left, b_left], [a_right, b_right])):
+        values = score_files(shards(*parts), truth("ab"), "ethucy")
+        assert (values["min_ade"], values["joint_min_ade"]) == (0, 1)

@@ -49,9 +49,10 @@ def read_points(*paths: str | Path, rename: Mapping[str, str] | None = None) -> 
     given = {plain_name(old): plain_name(new) for old, new in (rename or {}).items()}
     names = _ALIASES | {old: _ALIASES.get(new, new) for old, new in given.items()}
     parts: list[Points] = []
+    mode_names: dict[str, int] = {}
     for path in map(Path, paths):
         with naming(path):
-            parts.append(_points(_read(path, names)))
+            parts.append(_points(_read(path, names), mode_names))
             if differing := {*parts[0].ids.column_names, *parts[0].columns} ^ {
                 *parts[-1].ids.column_names,
                 *parts[-1].columns,
@@ -86,7 +87,7 @@ def _read(path: Path, rename: Mapping[str, str]) -> Table:
     return read_table(path, ("x", "y"), _is_id, is_wanted, multiline=False, rename=rename)
 
 
-def _points(table: Table) -> Points:
+def _points(table: Table, mode_names: dict[str, int]) -> Points:
     if not len(table):
         raise ValueError("the table has no rows")
     if not set(TIMES) & set(table.names):
@@ -98,7 +99,7 @@ def _points(table: Table) -> Points:
         elif name in TIMES:
             columns[name] = _times(table, name)
         elif name == "mode":
-            columns[name] = _filled(table, name, _mode_numbers(table))
+            columns[name] = _filled(table, name, _mode_numbers(table, mode_names))
         elif name == "valid_mask":
             columns[name] = _mask(table)
         elif not _is_id(name):
@@ -118,11 +119,15 @@ def _times(table: Table, name: str) -> np.ndarray:
     return times.round(6) if times.dtype.kind == "f" else times.astype(np.int64, copy=False)
 
 
-def _mode_numbers(table: Table) -> np.ndarray:
+def _mode_numbers(table: Table, known: dict[str, int]) -> np.ndarray:
+    """Names count in the order of their first rows. `known` carries them from file to file."""
     try:
         return table.numbers("mode")
-    except ValueError:  # names, which count in the order of their first rows
-        return table.columns["mode"].combine_chunks().dictionary_encode().indices.to_numpy(zero_copy_only=False)
+    except ValueError:
+        column = table.columns["mode"].cast(pa.string())
+        for name in column.unique().drop_null().to_pylist():
+            known.setdefault(name, len(known))
+        return pc.index_in(column, pa.array(list(known))).to_numpy()
 
 
 def _mask(table: Table) -> np.ndarray:
