@@ -247,3 +247,13 @@ def test_a_mode_name_means_the_same_in_every_file(command):
     for parts in (([a_left, a_right], [b_right, b_left]), ([a_left, b_left], [a_right, b_right])):
         values = score_files(shards(*parts), truth("ab"), "ethucy")
         assert (values["min_ade"], values["joint_min_ade"]) == (0, 1)
+
+
+@pytest.mark.parametrize("separator", ", \t")
+def test_a_table_from_numpy_savetxt(command, separator):
+    rows = [(780, i, k, 0, x, 0) for i, modes in {0: (0, 2), 10**10: (2, 0)}.items() for k, x in enumerate(modes)]
+    np.savetxt("pred.txt", rows, delimiter=separator, header=separator.join(["scene_id", "id", "mode", "t", "x", "y"]))
+    pq.write_table(pa.table({"id": [0.0, 1e10], "t": [0, 0], "x": [0, 0], "y": [0, 0]}), "truth.parquet")
+    for file in (truth([0, 10**10]), "truth.parquet"):
+        values = score_files("pred.txt", file, "ethucy")
+        assert (values["min_ade"], values["joint_min_ade"]) == (0, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -168,9 +169,14 @@ def _samples(table: Table) -> tuple[Any, np.ndarray]:
 
 
 def _plain_ids(column: Any) -> Any:
-    """ETH/UCY writes the id 7 as 7.0."""
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    return text if pa.types.is_integer(column.type) else pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    """ETH/UCY writes the id 7 as 7.0, and `numpy.savetxt` as 7.000e+00."""
+    text = pc.utf8_trim_whitespace(column.cast(pa.string())).combine_chunks()
+    if pa.types.is_integer(column.type):
+        return text
+    has_exponent = pc.match_substring_regex(text, r"^-?\d(\.\d+)?e\+\d\d$")
+    spelt_out = [format(Decimal(cell).normalize(), "f") for cell in text.filter(has_exponent).to_pylist()]
+    text = pc.replace_with_mask(text, has_exponent, pa.array(spelt_out, pa.string()))
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
 
 
 def _distinct(ids: Any) -> tuple[Any, np.ndarray]:

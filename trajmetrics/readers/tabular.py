@@ -154,7 +154,8 @@ def _find_header(path: Path, name_of: Callable[[str], str], required: Sequence[s
         raise ValueError("the file is empty")
     best, most = (1, SEPARATORS[0], [""]), -1
     for separator, (number, line) in product(SEPARATORS, enumerate(lines, 1)):
-        cells = next(csv.reader([line.replace("\0", "")], delimiter=separator), [])
+        plain = line.replace("\0", "").removeprefix("# ")  # numpy.savetxt writes its header as a comment
+        cells = next(csv.reader([plain], delimiter=separator), [])
         if (count := len(set(required).intersection(map(name_of, cells)))) > most:
             best, most = (number, separator, cells), count
         if most == len(required):
