@@ -257,3 +257,11 @@ def test_a_table_from_numpy_savetxt(command, separator):
     for file in (truth([0, 10**10]), "truth.parquet"):
         values = score_files("pred.txt", file, "ethucy")
         assert (values["min_ade"], values["joint_min_ade"]) == (0, 1)
+
+
+@pytest.mark.parametrize(("own", "true"), [(0.0333, 0.033333), (0.067, 0.066667), (8.900001, 8.9)])
+def test_times_that_were_rounded_differently_are_refused(command, refused, own, true):
+    file = write("pred.csv", "id,t,x,y", [("a", 0, 1, 0), ("a", own, 3, 0)])
+    for times in ((0, true), (0, true, 10)):
+        assert f"{own} is nearly the truth's {true}" in refused("score", file, "--truth", truth("a", times))
+    assert score_files(file, truth("a", (0, own - 0.01, own + 0.01)))["ade"] == 1

@@ -8,6 +8,9 @@ from trajmetrics._core.inputs.values import FAR, FAR_FROM_ORIGIN
 from trajmetrics.readers.points import Points, joined_ids, positions_among
 from trajmetrics.scoring.formats.paths import sorted_rows
 
+#: Times nearer than this are one moment, rounded in two ways. It covers 30 Hz written with two decimals.
+_NEARLY = 0.004
+
 
 class TruePoints:
     """A track is what the ids that both tables have name. Its points are adjacent rows, in the order of time.
@@ -43,6 +46,8 @@ class TruePoints:
             sample, _ = missed = np.nonzero(~found)
             rows[missed] = self._search(start[sample], last[sample], times[missed])
             found = self._times[rows] == times
+            for near in (rows[missed], np.maximum(rows[missed] - 1, start[sample])):
+                _check_apart(times[missed], self._times[near], ~found[missed])
         x, y = self._x[rows].astype(float, copy=False), self._y[rows]
         return np.stack([x, y], -1), found & ~np.isnan(x + y)
 
@@ -88,3 +93,12 @@ def _check_precision(values: np.ndarray) -> None:
         raise ValueError("its coordinates are float16, which resolves 0.5 m at 1 km; save them in float32 or float64")
     if values.dtype == np.float32 and (np.abs(values) >= FAR).any():
         raise ValueError(f"it has {FAR_FROM_ORIGIN}")
+
+
+def _check_apart(times: np.ndarray, true_times: np.ndarray, is_unmatched: np.ndarray) -> None:
+    """Taken as unobserved, such points would drop out of the values in silence."""
+    for point in np.flatnonzero(is_unmatched & (np.abs(times - true_times) < _NEARLY))[:1]:
+        raise ValueError(
+            f"the time {times[point]} is nearly the truth's {true_times[point]}, but would not match it; "
+            "round the times of both tables alike, or number the steps"
+        )
