@@ -265,3 +265,10 @@ def test_times_that_were_rounded_differently_are_refused(command, refused, own, 
     for times in ((0, true), (0, true, 10)):
         assert f"{own} is nearly the truth's {true}" in refused("score", file, "--truth", truth("a", times))
     assert score_files(file, truth("a", (0, own - 0.01, own + 0.01)))["ade"] == 1
+
+
+def test_uneven_seconds_are_not_labelled_as_10_hz(command):
+    times = (0.5, 1, 2, 3, 5)
+    values = score_files(write("pred.csv", "id,t,x,y", [("a", t, t, 0) for t in times]), truth("a", times))
+    assert values["fde"] == 5
+    assert not any("by_t" in key for key in values)

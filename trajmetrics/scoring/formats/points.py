@@ -75,13 +75,15 @@ def _time_columns(predicted: Points, recorded: Points) -> tuple[str, str]:
     return next(((name, name) for name in own if name in other), (own[0], other[0]))
 
 
-def _time_step(paths: Paths) -> dict[str, float]:
+def _time_step(paths: Paths) -> dict[str, Any]:
     """Times with fractions are seconds. Whole ones may be steps or frames."""
     longest = paths.steps.argmax(0, keepdims=True)
     times = paths.take("time", longest, int(paths.steps.max()))[0, 0]
     gaps = np.diff(times)
-    if not len(gaps) or not (times % 1).any() or not np.allclose(gaps, gaps[0], rtol=0.05):
+    if not len(gaps) or not (times % 1).any():
         return {}
+    if not np.allclose(gaps, gaps[0], rtol=0.05):
+        return {"horizons": ()}  # no time step would label them truly
     return {"time_step": float(f"{gaps.mean():.3g}")}
 
 
