@@ -324,3 +324,10 @@ def test_ids_under_two_names_are_not_paired_by_position(command, refused):
         json.loads(command("score", "run.npz", "--truth", "truth.npz", "--rename=id=sample_id", "--json")[1])["ade"]
         == 0
     )
+
+
+def test_ids_that_cannot_be_read_do_not_leave_the_truth_to_position(command, refused):
+    np.savez("pred.npz", pred_xyz=on_x_axis([[11], [1]]), id=np.array(["b", "a"], object))
+    np.savez("truth.npz", gt_xyz=on_x_axis([[0], [10]]), id=["a", "b"])
+    assert "astype(str)" in refused("score", "pred.npz", "--truth", "truth.npz")
+    assert score_files("pred.npz", "truth.npz", rename="id=")["ade"] == 10

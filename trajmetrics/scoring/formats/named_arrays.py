@@ -54,7 +54,7 @@ def read_named(path: Path, wanted: Wanted, request: Request, truth: Tensor | Non
         unused = [name for name in arrays if name not in id_names and name not in map(saved.get, names)]
         absent = [name for name in wanted.optional if name not in inputs]
         _check_unused(arrays, unused, absent, inputs.get("gt_xyz", truth))
-        return Named(inputs, _ids(arrays, id_names))
+        return Named(inputs, _ids(arrays, id_names, request.truth is not None))
 
 
 def check_required(required: Sequence[str], present: Any, found: Sequence[str]) -> None:
@@ -73,12 +73,14 @@ def _tensor(array: Any, name: str, subsets: Sequence[str]) -> Tensor:
     return as_tensor(array, name)
 
 
-def _ids(arrays: Mapping[str, Any], names: Sequence[str]) -> dict[str, np.ndarray]:
+def _ids(arrays: Mapping[str, Any], names: Sequence[str], are_needed: bool) -> dict[str, np.ndarray]:
     ids = {}
     for name in names:
         try:
             ids[name.lower()] = np.asarray(arrays[name])
-        except ValueError as error:  # the scores need no ids
+        except ValueError as error:
+            if are_needed:  # without them, the truth would be matched by position
+                raise ValueError(f"{error} To match the rows without it, use --rename {name}=") from error
             warnings.warn(f"Ids left out, so repeats cannot be found: {error}", stacklevel=1)
     return ids
 
