@@ -331,3 +331,16 @@ def test_ids_that_cannot_be_read_do_not_leave_the_truth_to_position(command, ref
     np.savez("truth.npz", gt_xyz=on_x_axis([[0], [10]]), id=["a", "b"])
     assert "astype(str)" in refused("score", "pred.npz", "--truth", "truth.npz")
     assert score_files("pred.npz", "truth.npz", rename="id=")["ade"] == 10
+
+
+def test_a_file_of_one_scene_may_name_it_once(command):
+    """Scene b has the errors {[0], [2]} and {[2], [0]}, and scene a has {[3], [5]} twice."""
+    pred = {"b": on_x_axis([[[10], [12]], [[12], [10]]]), "a": on_x_axis([[[3], [5]], [[3], [5]]])}
+    gt = {"b": on_x_axis([[10], [10]]), "a": on_x_axis([[0], [0]])}
+    for name in pred:
+        np.savez(f"{name}.npz", pred_xyz=pred[name], scene_id=name, track_id=[0, 1])
+        np.savez(f"whole_{name}.npz", pred_xyz=pred[name], gt_xyz=gt[name], scene_id=name, track_id=[0, 1])
+    np.savez("truth.npz", gt_xyz=torch.cat([gt["b"], gt["a"]]), scene_id=list("bbaa"), track_id=[0, 1, 0, 1])
+    for files, truth in ((["a.npz", "b.npz"], "truth.npz"), (["whole_a.npz", "whole_b.npz"], None)):
+        values = score_files(files, truth, "ethucy")
+        assert (values["min_ade"], values["joint_min_ade"]) == (1.5, 2)

@@ -39,6 +39,8 @@ def _batch(path: Path, named: Named, wanted: Wanted) -> Batch:
         return Batch(path, inputs, ids)
     with naming(path):
         count = len(truth)
+        # A file of one scene may name it once.
+        ids |= {name: v.repeat(count) for name, v in ids.items() if SCENE_ID.fullmatch(name) and not v.ndim}
         scenes = _scenes(named, count, "scene_index" in wanted.optional)
         identities, rows = identities_of(inputs, ids, count) if count else None, np.arange(count)
         if identities is None:

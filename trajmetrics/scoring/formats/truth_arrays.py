@@ -30,6 +30,7 @@ def with_truth(files: Sequence[Path], wanted: Wanted, request: Request, ledger: 
         own = read_named(file, rest, request, truth.inputs.get("gt_xyz"))
         with naming(file):
             rows = len(own.inputs[wanted.required[0]])
+            own.ids.update({name: v.repeat(rows) for name, v in own.ids.items() if not v.ndim and name in truth.ids})
             shared = {name: ids for name, ids in own.ids.items() if ids.shape[:1] == (rows,) and name in truth.ids}
             if not shared:
                 _check_same_order(own, truth)
