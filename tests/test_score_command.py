@@ -344,3 +344,11 @@ def test_a_file_of_one_scene_may_name_it_once(command):
     for files, truth in ((["a.npz", "b.npz"], "truth.npz"), (["whole_a.npz", "whole_b.npz"], None)):
         values = score_files(files, truth, "ethucy")
         assert (values["min_ade"], values["joint_min_ade"]) == (1.5, 2)
+
+
+def test_masks_on_both_sides_must_agree(command, refused):
+    np.savez("pred.npz", pred_xyz=on_x_axis([[1, 9], [3, 3]]), valid_mask=[[1, 0], [1, 1]], id=[1, 0])
+    np.savez("truth.npz", gt_xyz=np.zeros((2, 2, 2)), valid_mask=[[True, True], [True, False]], id=[0, 1])
+    assert score_files("pred.npz", "truth.npz")["ade"] == 2
+    np.savez("truth.npz", gt_xyz=np.zeros((2, 2, 2)), valid_mask=np.ones((2, 2)), id=[0, 1])
+    assert "valid_mask differs" in refused("score", "pred.npz", "--truth", "truth.npz")

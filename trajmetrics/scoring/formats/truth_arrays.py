@@ -23,11 +23,11 @@ _PREDICTED = ("pred_xyz", "probs", "logits", "prediction_trajectory", "predictio
 def with_truth(files: Sequence[Path], wanted: Wanted, request: Request, ledger: Ledger) -> Iterator[tuple[Path, Named]]:
     """Each file's arrays, joined by the rows of the truth that they predict."""
     truth = _read_truth(wanted, request)
-    rest = Wanted(*([name for name in names if name not in truth.inputs] for names in wanted))
+    rest = Wanted(*([name for name in names if name not in truth.inputs or name == "valid_mask"] for names in wanted))
     count = len(next(iter(truth.inputs.values())))
     matcher = None
     for file in files:
-        own = read_named(file, rest, request, truth.inputs.get("gt_xyz"))
+        own = read_named(file, rest, request, None if "valid_mask" in truth.inputs else truth.inputs.get("gt_xyz"))
         with naming(file):
             rows = len(own.inputs[wanted.required[0]])
             own.ids.update({name: v.repeat(rows) for name, v in own.ids.items() if not v.ndim and name in truth.ids})
@@ -41,8 +41,11 @@ def with_truth(files: Sequence[Path], wanted: Wanted, request: Request, ledger: 
             kept, source = np.flatnonzero(found >= 0), found[found >= 0]
             inputs = {name: t[kept] if len(kept) < rows == len(t) else t for name, t in own.inputs.items()}
             ids = {name: v[kept] if v.shape[:1] == (rows,) else v for name, v in own.ids.items()}
-            inputs |= {name: tensor[source] for name, tensor in truth.inputs.items()}
-        yield file, Named(inputs, ids | {name: v[source] for name, v in truth.ids.items() if name not in ids})
+            matched = {name: tensor[source] for name, tensor in truth.inputs.items()}
+            masks = [part["valid_mask"].bool() for part in (inputs, matched) if "valid_mask" in part]
+            if len(masks) == 2 and not torch.equal(*masks):
+                raise ValueError(f"its valid_mask differs from that of {request.truth}; keep the mask in one of them")
+        yield file, Named(inputs | matched, ids | {name: v[source] for name, v in truth.ids.items() if name not in ids})
     assert matcher is not None
     matcher.finish(ledger, request.truth)
 
