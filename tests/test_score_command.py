@@ -352,3 +352,8 @@ def test_masks_on_both_sides_must_agree(command, refused):
     assert score_files("pred.npz", "truth.npz")["ade"] == 2
     np.savez("truth.npz", gt_xyz=np.zeros((2, 2, 2)), valid_mask=np.ones((2, 2)), id=[0, 1])
     assert "valid_mask differs" in refused("score", "pred.npz", "--truth", "truth.npz")
+
+
+def test_a_misnamed_truth_is_told_its_arrays(refused):
+    np.savez("labels.npz", target=np.zeros((3, 2, 2)))
+    assert "no array named gt_xyz; found: target." in refused("score", save(gt_xyz=None), "--truth", "labels.npz")

@@ -47,7 +47,11 @@ def read_named(path: Path, wanted: Wanted, request: Request, truth: Tensor | Non
     with open_arrays(path, request.rename) as arrays:
         # A name in lower case goes before its twins.
         saved = {name.lower(): name for name in sorted(arrays, key=str.islower)}
-        check_required(wanted.required, saved, list(arrays))
+        if missing := [name for name in wanted.required if name not in saved]:
+            raise ValueError(
+                f"no array named {', '.join(missing)}; found: {', '.join(arrays) or 'none'}. "
+                f"--rename NAME={missing[0]} maps a name, and --truth names a file of the truth"
+            )
         names = [name for name in wanted.required + wanted.optional if name in saved]
         inputs = {name: _tensor(arrays[saved[name]], name, request.subsets or ()) for name in names}
         id_names = [name for name in arrays if _ID.fullmatch(name.lower())]
@@ -55,14 +59,6 @@ def read_named(path: Path, wanted: Wanted, request: Request, truth: Tensor | Non
         absent = [name for name in wanted.optional if name not in inputs]
         _check_unused(arrays, unused, absent, inputs.get("gt_xyz", truth))
         return Named(inputs, _ids(arrays, id_names, request.truth is not None))
-
-
-def check_required(required: Sequence[str], present: Any, found: Sequence[str]) -> None:
-    if missing := [name for name in required if name not in present]:
-        raise ValueError(
-            f"no array named {', '.join(missing)}; found: {', '.join(found) or 'none'}. "
-            f"--rename NAME={missing[0]} maps a name, and --truth names a file of the truth"
-        )
 
 
 def _tensor(array: Any, name: str, subsets: Sequence[str]) -> Tensor:

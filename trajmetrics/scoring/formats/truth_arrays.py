@@ -12,7 +12,7 @@ import torch
 
 from trajmetrics.readers.errors import FileError, naming
 from trajmetrics.readers.folders import files_at
-from trajmetrics.scoring.formats.named_arrays import Named, Wanted, check_required, read_named
+from trajmetrics.scoring.formats.named_arrays import Named, Wanted, read_named
 from trajmetrics.scoring.repeats import SCENE_ID, identities_of, new_rows, row_names
 from trajmetrics.scoring.request import Request
 from trajmetrics.scoring.sources import Ledger
@@ -55,9 +55,8 @@ def _read_truth(wanted: Wanted, request: Request) -> Named:
     if files[0].suffix.lower() not in (".npz", ".pt", ".pth"):
         raise FileError(f"{files[0]}: the truth of arrays is an .npz or .pt file too")
     names = [name for name in wanted.required + wanted.optional if name not in _PREDICTED]
-    parts = [read_named(file, Wanted([], names), request) for file in files]
+    parts = [read_named(file, Wanted(names[:1], names[1:]), request) for file in files]
     with naming(request.truth):
-        check_required(names[:1], parts[0].inputs, [*parts[0].inputs, *parts[0].ids])
         scenes = 0
         for file, (inputs, ids) in zip(files, parts):
             if differing := {*inputs, *ids} ^ {*parts[0].inputs, *parts[0].ids}:
