@@ -357,3 +357,9 @@ def test_masks_on_both_sides_must_agree(command, refused):
 def test_a_misnamed_truth_is_told_its_arrays(refused):
     np.savez("labels.npz", target=np.zeros((3, 2, 2)))
     assert "no array named gt_xyz; found: target." in refused("score", save(gt_xyz=None), "--truth", "labels.npz")
+
+
+def test_whole_floats_are_the_ids_of_their_integers(command):
+    np.savez("pred.npz", pred_xyz=on_x_axis([[11], [1]]), track_id=[7.0, 2.0])
+    np.savez("truth.npz", gt_xyz=on_x_axis([[0], [10]]), track_id=[2, 7])
+    assert score_files("pred.npz", "truth.npz")["ade"] == 1

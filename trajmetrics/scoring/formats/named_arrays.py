@@ -73,7 +73,9 @@ def _ids(arrays: Mapping[str, Any], names: Sequence[str], are_needed: bool) -> d
     ids = {}
     for name in names:
         try:
-            ids[name.lower()] = np.asarray(arrays[name])
+            values = np.asarray(arrays[name])
+            is_whole = values.dtype.kind == "f" and ((values == values.round()) & (abs(values) < 2.0**63)).all()
+            ids[name.lower()] = values.astype(np.int64) if is_whole else values  # 7.0 is 7, as in tables
         except ValueError as error:
             if are_needed:  # without them, the truth would be matched by position
                 raise ValueError(f"{error} To match the rows without it, use --rename {name}=") from error
