@@ -363,3 +363,15 @@ def test_whole_floats_are_the_ids_of_their_integers(command):
     np.savez("pred.npz", pred_xyz=on_x_axis([[11], [1]]), track_id=[7.0, 2.0])
     np.savez("truth.npz", gt_xyz=on_x_axis([[0], [10]]), track_id=[2, 7])
     assert score_files("pred.npz", "truth.npz")["ade"] == 1
+
+
+@pytest.mark.parametrize(("errors", "ade"), [([4, 4], 2.5), ([4, 8], 3.5)])
+def test_every_window_of_a_standing_agent_counts(command, errors, ade):
+    """Pedestrian 1 walks and 2 stands, for two windows each. A sampler repeats the first row."""
+    gt = on_x_axis([[0, 1], [1, 2], [5, 5], [5, 5], [0, 1]])
+    pred, ids = gt + on_x_axis([[error] for error in (1, 1, *errors, 1)]), [1, 1, 2, 2, 1]
+    np.savez("run.npz", pred_xyz=pred, gt_xyz=gt, ped_id=ids)
+    assert json.loads(command("score", "run.npz", "--json")[1])["ade"] == ade
+    np.savez("pred.npz", pred_xyz=pred[:4], ped_id=ids[:4])
+    np.savez("truth.npz", gt_xyz=gt[:4], ped_id=ids[:4])
+    assert score_files("pred.npz", "truth.npz")["ade"] == ade

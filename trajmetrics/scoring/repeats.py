@@ -19,10 +19,13 @@ _TRUTH = ("gt_", "ground_truth_")
 
 
 def new_rows(identities: Sequence[tuple[str, int]], checksums: dict[str, int]) -> np.ndarray:
-    """Which rows `checksums` has not met before. They are added to it. A name's end after a NUL is not shown."""
+    """Which rows `checksums` has not met before. They are added to it.
+
+    A row with an empty name is always new. A name's end after a NUL is not shown.
+    """
     is_new = np.ones(len(identities), bool)
     for row, (name, checksum) in enumerate(identities):
-        if name not in checksums:
+        if not name or name not in checksums:
             checksums[name] = checksum
         elif checksums[name] == checksum:
             is_new[row] = False
@@ -48,7 +51,12 @@ def identities_of(
         return list(zip(names, sums))
     if has_agent:  # A track may give several windows, and its id may be another's in the next scene.
         marks = sums if scene_index is not None and not has_scene else truths
-        return [(f"{name}\0{mark}", checksum) for name, mark, checksum in zip(names, marks, sums)]
+        names_with_marks = [f"{name}\0{mark}" for name, mark in zip(names, marks)]
+        if "gt_xyz" in arrays and len(set(zip(names, truths))) > len(set(names)):
+            # There are windows, and all those of an agent that stands still have the same truth.
+            for row in _standing(arrays["gt_xyz"]):
+                names_with_marks[row] = ""
+        return list(zip(names_with_marks, sums))
     # The agents of a scene share its id, so only a whole run of rows can be known for a repeat.
     keys = list(zip(names, [0] * rows if scene_index is None else scene_index.tolist()))
     starts = [row for row in range(rows) if not row or keys[row] != keys[row - 1]]
@@ -66,6 +74,13 @@ def row_names(ids: Mapping[str, np.ndarray], rows: int) -> list[str]:
         for name, values in sorted(ids.items())
     ]
     return list(map(", ".join, zip(*columns)))
+
+
+def _standing(truth: Tensor) -> list[int]:
+    """The rows that have several steps, all at one place."""
+    if truth.ndim < 3 or truth.shape[-2] < 2:
+        return []
+    return (truth == truth[..., :1, :])[..., :2].flatten(1).all(1).nonzero()[:, 0].tolist()
 
 
 def _checksums(tensors: Iterable[Tensor], sums: list[int]) -> list[int]:
