@@ -169,3 +169,12 @@ def test_the_clusters_of_waymo_e2e_weigh_equally():
     best["pred_xyz"][0] = torch.nan
     with pytest.warns(UserWarning, match="NaN"):
         assert torch.tensor(compare(floor, best, metric)["rfs_cluster_mean"][1:]).isnan().all()
+
+
+def test_runs_whose_id_arrays_differ_pair_in_order(command, refused):
+    truth = on_x_axis([[0], [10], [20]])
+    np.savez("a.npz", pred_xyz=on_x_axis([[1], [12], [23]]), gt_xyz=truth, id=[0, 1, 2])
+    np.savez("b.npz", pred_xyz=truth, gt_xyz=truth, id=[0, 1, 2], batch_id=[0, 0, 1])
+    assert json.loads(command("compare", "a.npz", "b.npz", "--json")[1])["ade"] == -2
+    np.savez("b.npz", pred_xyz=truth, gt_xyz=truth.flip(0), sample_id=[2, 1, 0])
+    assert "same order" in refused("compare", "a.npz", "b.npz")

@@ -106,7 +106,8 @@ def rows_of(blocks: Sequence[Scores]) -> int:
 
 def paired_scenes(a: Run, b: Run, allow_missing: bool = False) -> tuple[Tensor, Tensor]:
     """For each row of each run, its scene as a number below `a.rows`; or -1 if it is left out."""
-    if a.rows and b.rows and a.has_names and b.has_names:
+    # Runs whose id arrays differ have no name in common, and can still be paired in order.
+    if a.has_names and b.has_names and not a.first_rows.keys().isdisjoint(b.first_rows):
         return _paired_by_name(a, b, allow_missing)
     if a.rows != b.rows or not a.rows:
         raise ValueError(f"The runs need the same ground truth, but they have {a.rows} and {b.rows} rows.")
