@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -18,7 +17,7 @@ OTHER_FRAME = (
 _FAR_METRES, _ROWS_TO_LOOK_AT = 20, 64
 
 
-def warn_of_doubts(path: Path, inputs: Mapping[str, Tensor], request: Request) -> None:
+def warn_of_doubts(inputs: Mapping[str, Tensor], request: Request) -> None:
     """The metric has accepted the shapes of `inputs`."""
     starts = _first_points(inputs)
     if starts is not None and _in_different_frames(*starts):

@@ -70,7 +70,7 @@ class Measurer:
             blocks = [_on_host(block) for block in as_blocks(self.metric.measure(**inputs))]
             if "gt_xyz" in on_host:
                 self.benchmark.check_steps(on_host["gt_xyz"].shape[-2])
-            warn_of_doubts(batch.path, on_host, self.request)
+            warn_of_doubts(on_host, self.request)
             truths = None
             if self.for_comparison and batch.truths is not None:
                 truths = torch.from_numpy(batch.truths).unsqueeze(1).repeat(1, 2)

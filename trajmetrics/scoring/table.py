@@ -14,6 +14,7 @@ from trajmetrics.leaderboards import Argoverse, ArgoverseMultiWorld, EthUcy, Nav
 from trajmetrics.leaderboards.navsim import NavsimEPDMS, Scene
 from trajmetrics.metrics.displacement import DisplacementMetrics
 from trajmetrics.metrics.judge import LingoVerdicts
+from trajmetrics.readers.arrays import SUFFIXES as ARRAY_SUFFIXES
 from trajmetrics.readers.waymo_kinds import is_end_to_end
 from trajmetrics.scoring.benchmarks import METRIC_OPTIONS, Benchmark
 from trajmetrics.scoring.probe import Probe
@@ -77,11 +78,11 @@ FORMATS = (
     Format(
         "a file of arrays",
         "arrays",
-        (".npz", ".pt", ".pth"),
+        ARRAY_SUFFIXES,
         (None, "argoverse", "argoverse-multiworld", "nuscenes", "ethucy", "waymo", "navsim", "navsim-v2"),
         truth=None,
         options=("subsets", "rename"),
-        has_content=lambda probe: probe.suffix in (".npz", ".pt", ".pth"),
+        has_content=lambda probe: probe.suffix in ARRAY_SUFFIXES,
     ),
     Format(
         "a table of LingoQA answers",

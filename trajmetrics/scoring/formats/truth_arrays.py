@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from trajmetrics.readers.arrays import SUFFIXES
 from trajmetrics.readers.errors import FileError, naming
 from trajmetrics.readers.folders import files_at
 from trajmetrics.scoring.formats.named_arrays import Named, Wanted, read_named
@@ -51,8 +53,8 @@ def with_truth(files: Sequence[Path], wanted: Wanted, request: Request, ledger: 
 
 
 def _read_truth(wanted: Wanted, request: Request) -> Named:
-    files = files_at(request.truth, r".*\.(npz|pt|pth)", ".npz or .pt file")
-    if files[0].suffix.lower() not in (".npz", ".pt", ".pth"):
+    files = files_at(request.truth, f".*({'|'.join(map(re.escape, SUFFIXES))})", ".npz or .pt file")
+    if files[0].suffix.lower() not in SUFFIXES:
         raise FileError(f"{files[0]}: the truth of arrays is an .npz or .pt file too")
     names = [name for name in wanted.required + wanted.optional if name not in _PREDICTED]
     parts = [read_named(file, Wanted(names[:1], names[1:]), request) for file in files]
