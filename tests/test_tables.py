@@ -272,3 +272,10 @@ def test_uneven_seconds_are_not_labelled_as_10_hz(command):
     values = score_files(write("pred.csv", "id,t,x,y", [("a", t, t, 0) for t in times]), truth("a", times))
     assert values["fde"] == 5
     assert not any("by_t" in key for key in values)
+
+
+def test_steps_are_not_matched_with_seconds(command, refused):
+    file = write("pred.csv", "id,step,x,y", [("a", step, step, 0) for step in (1, 2)])
+    assert "only one has fractions" in refused("score", file, "--truth", truth("a", (0.5, 1)))
+    assert score_files(file, truth("a", (0.5, 1, 1.5, 2)), rename="step=t")["ade"] == 1.5
+    assert score_files(file, truth("a"))["ade"] == 1.5

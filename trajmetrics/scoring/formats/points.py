@@ -28,8 +28,8 @@ _ID_OF_A_TIME = re.compile(r"(frame|step|time|timestep|timestamp|point|waypoint|
 def open_run(files: Sequence[Path], request: Request, benchmark: Benchmark, ledger: Ledger) -> Source:
     predicted = read_points(*files, rename=request.rename)
     recorded, is_a_recording = _read_truth(request)
-    own_time, true_time = _time_columns(predicted, recorded)
     with naming(request.truth):
+        own_time, true_time = _time_columns(predicted, recorded)
         truth = TruePoints(recorded, true_time, predicted)
     with naming(files[0]):
         paths = sorted_paths(predicted, own_time)
@@ -72,7 +72,15 @@ def _check_lengths(points: Points, paths: Paths, benchmark: Benchmark) -> None:
 
 def _time_columns(predicted: Points, recorded: Points) -> tuple[str, str]:
     own, other = ([name for name in TIMES if name in points.columns] for points in (predicted, recorded))
-    return next(((name, name) for name in own if name in other), (own[0], other[0]))
+    if shared := [name for name in own if name in other]:
+        return shared[0], shared[0]
+    # Step 2 would match 2.0 s, and the other points would pass as unobserved.
+    if (predicted.columns[own[0]] % 1).any() != (recorded.columns[other[0]] % 1).any():
+        raise ValueError(
+            f"its time is {other[0]} and that of the predictions is {own[0]}, and only one has fractions. "
+            f"Give both one unit; if they have it, use --rename {own[0]}={other[0]}"
+        )
+    return own[0], other[0]
 
 
 def _time_step(paths: Paths) -> dict[str, Any]:
