@@ -375,3 +375,9 @@ def test_every_window_of_a_standing_agent_counts(command, errors, ade):
     np.savez("pred.npz", pred_xyz=pred[:4], ped_id=ids[:4])
     np.savez("truth.npz", gt_xyz=gt[:4], ped_id=ids[:4])
     assert score_files("pred.npz", "truth.npz")["ade"] == ade
+
+
+def test_a_column_of_ids_matches_a_vector(command):
+    np.savez("pred.npz", pred_xyz=on_x_axis([[11], [1]]), track_id=[[7], [2]])
+    np.savez("truth.npz", gt_xyz=on_x_axis([[0], [10]]), track_id=[2, 7])
+    assert score_files("pred.npz", "truth.npz")["ade"] == 1

@@ -153,6 +153,8 @@ def test_mtr_repeats_and_bad_files(refused):
         for agent in scene
     ]
     assert score_files(saved(agents + agents[:1])) == score_files(MTR / "result_numpy2.pkl")
+    like_navsim = [{"predictions": 0, **agent} for agent in agents]
+    assert score_files(saved(like_navsim)) == score_files(MTR / "result_numpy2.pkl")
     for change, cause in [
         ({"pred_scores": agents[0]["pred_scores"] / 2}, "occurs twice with different values"),
         ({"pred_trajs": np.zeros((6, 1, 2))}, "not [K, 80, 2]"),

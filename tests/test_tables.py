@@ -1,5 +1,6 @@
 """Tables with a row for each point. The truth is at the origin unless a test says otherwise."""
 
+import gzip
 import json
 import random
 from pathlib import Path
@@ -279,3 +280,13 @@ def test_steps_are_not_matched_with_seconds(command, refused):
     assert "only one has fractions" in refused("score", file, "--truth", truth("a", (0.5, 1)))
     assert score_files(file, truth("a", (0.5, 1, 1.5, 2)), rename="step=t")["ade"] == 1.5
     assert score_files(file, truth("a"))["ade"] == 1.5
+
+
+def test_a_question_id_is_an_id_like_any_other(command):
+    file = write("pred.csv", "question_id,t,x,y", [("a", 0, 3, 4)])
+    assert score_files(file, write("truth.csv", "question_id,t,x,y", [("a", 0, 0, 0)]))["ade"] == 5
+
+
+def test_a_compressed_table_is_named_as_one(refused):
+    Path("pred.csv.gz").write_bytes(gzip.compress(Path(predictions({"a": [[1]]})).read_bytes()))
+    assert "a compressed table" in refused("score", "pred.csv.gz", "--truth", truth("a"))

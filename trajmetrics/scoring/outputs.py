@@ -73,7 +73,7 @@ def _check(path: Path, inputs: Sequence[Path]) -> None:
             (in_truth or holds_points) and not is_earlier_output
         )
     if is_like_an_input:
-        raise ValueError("this is an input, or is like one, and will not be overwritten")
+        raise ValueError("this is an input, or is like one, and will not be overwritten; write tables to a new .csv")
     if path.is_dir() or not path.parent.is_dir():
         raise ValueError("an output must be a file in a folder that exists")
 

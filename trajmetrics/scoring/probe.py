@@ -29,6 +29,9 @@ class Probe:
         """The first 64 KiB of an archive's first file, or of the file itself."""
         return next(read_members(self.path))[1][:_HEAD] if is_archive(self.head) else self.head
 
+    def mentions(self, *words: bytes, within: int = _HEAD) -> bool:
+        return all(word in self.head[:within] for word in words)
+
     @property
     def is_json_list(self) -> bool:
         return re.match(rb"(\xef\xbb\xbf)?\s*\[\s*[{\]]", self.first_member) is not None

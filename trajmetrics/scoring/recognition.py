@@ -75,6 +75,8 @@ def _inside(folder: Path, truth: Path | None) -> list[Path]:
 def _format(file: Path, benchmark: str | None) -> Format:
     probe = Probe(file, benchmark)
     with naming(file):
+        if probe.suffix in (".gz", ".bz2", ".xz", ".zst", ".zip") and Path(file.stem).suffix.lower() in _TEXT[:2]:
+            raise ValueError("a compressed table cannot be read; unpack it, or save it as parquet")
         fitting = next((row for row in FORMATS if row.has_content(probe)), None)
         fitting = fitting or next((row for row in FORMATS if probe.suffix in row.suffixes), None)
         if fitting is None:

@@ -91,7 +91,7 @@ FORMATS = (
         ("lingoqa",),
         truth="the parquet file of references",
         options=("model",),
-        has_content=lambda probe: probe.benchmark == "lingoqa" or b"question_id" in probe.head[:200],
+        has_content=lambda probe: probe.benchmark == "lingoqa" or probe.mentions(b"question_id", b"answer", within=200),
     ),
     Format(
         "an Argoverse 2 submission",
@@ -124,7 +124,9 @@ FORMATS = (
         (),
         ("navsim",),
         truth="the folder of metric caches, or a pack",
-        has_content=lambda probe: probe.head.startswith(b"\x80") and b"predictions" in probe.head,
+        has_content=lambda probe: (
+            probe.head.startswith(b"\x80") and probe.mentions(b"predictions") and not probe.mentions(b"pred_trajs")
+        ),
     ),
     Format(
         "MTR's result.pkl",

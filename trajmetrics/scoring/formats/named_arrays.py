@@ -74,6 +74,7 @@ def _ids(arrays: Mapping[str, Any], names: Sequence[str], are_needed: bool) -> d
     for name in names:
         try:
             values = np.asarray(arrays[name])
+            values = values[:, 0] if values.shape[1:] == (1,) else values
             is_whole = values.dtype.kind == "f" and ((values == values.round()) & (abs(values) < 2.0**63)).all()
             ids[name.lower()] = values.astype(np.int64) if is_whole else values  # 7.0 is 7, as in tables
         except ValueError as error:
