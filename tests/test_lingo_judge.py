@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import shutil
 import sys
 
 import numpy as np
@@ -241,6 +242,22 @@ def test_a_model_that_is_no_judge_is_refused(folder, tmp_path):
         LingoJudge(tmp_path / "headless")
     with pytest.raises(ValueError, match="id or a folder"):
         LingoJudge(load(folder)[1])
+
+
+def test_a_partial_copy_of_a_judge_is_refused(folder, tmp_path):
+    load(folder)[1].save_pretrained(tmp_path / "weights")
+    with pytest.raises((OSError, ValueError), match=r"knows no word|Cannot load the judge"):
+        LingoJudge(tmp_path / "weights")
+    shutil.copytree(folder, tmp_path / "clone")
+    next((tmp_path / "clone").glob("*model.*")).write_text("version: a pointer, as git leaves it without LFS")
+    with pytest.raises(OSError, match=r"Cannot load the judge .*clone"):
+        LingoJudge(tmp_path / "clone")
+
+
+def test_a_folder_in_the_home_directory(folder, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(folder.parent))
+    assert_close(AnswerJudge(f"~/{folder.name}")(*ANSWERS), one_by_one(*load(folder), *ANSWERS), rtol=0, atol=1e-4)
 
 
 def test_without_transformers_the_error_names_the_extra(folder, monkeypatch):

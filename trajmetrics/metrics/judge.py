@@ -42,7 +42,7 @@ class AnswerJudge:
     def __init__(self, model: str | os.PathLike = DEFAULT_MODEL, *, batch_size: int | None = None) -> None:
         if not isinstance(model, (str, os.PathLike)):
             raise ValueError(f"model must be a Hugging Face id or a folder, got {type(model).__name__}.")
-        self.name = os.fspath(model)
+        self.name = os.path.expanduser(model)
         self.batch_size = None if batch_size is None else check_count("batch_size", batch_size)
         self._loaded: tuple[Any, Any] | None = _load(self.name)
 
@@ -170,7 +170,9 @@ def _load(name: str) -> tuple[Any, Any]:
                 name, trust_remote_code=False, output_loading_info=True
             )
             tokenizer = AutoTokenizer.from_pretrained(name, use_fast=True, trust_remote_code=False)
-        except OSError as error:
+        except ImportError:
+            raise
+        except Exception as error:  # each format of weights has errors of its own for a damaged file
             cause = str(error).partition("\n")[0]
             raise OSError(f"Cannot load the judge {name!r}; give model= a folder with a copy of it. {cause}") from error
         finally:
@@ -179,6 +181,8 @@ def _load(name: str) -> tuple[Any, Any]:
         raise ValueError(f"{name!r} is no trained classifier: it has no weights for {min(report['missing_keys'])}.")
     if network.config.num_labels != 1:
         raise ValueError(f"A judge gives one logit for each text, but {name!r} gives {network.config.num_labels}.")
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):  # transformers makes up an empty one if files are missing
+        raise ValueError(f"The tokenizer of {name!r} knows no word: save the judge's tokenizer beside its weights.")
     if tokenizer.cls_token is None:
         raise ValueError(f"The judge's text starts with a class token, but the tokenizer of {name!r} has none.")
     return tokenizer, network.float().eval().requires_grad_(False)
