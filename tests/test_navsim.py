@@ -402,6 +402,30 @@ def test_saved_tensors_keep_their_scores_on_every_route_into_a_batch():
         Scene.stack([scene[0], v2_scenes()[1][0]])
 
 
+@pytest.mark.parametrize("poses", [0, 6, 9, 10])
+def test_a_human_plan_that_may_not_span_4_s_is_refused(poses):
+    with pytest.raises(ValueError, match=f"human_plan must end at 4 s.*got {poses}"):
+        dataclasses.replace(v2_scenes()[1], human_plan=torch.zeros(32, poses, 3))
+
+
+def test_a_human_plan_at_10_hz_excuses_the_same():
+    file, scene = v2_scenes()
+    dense = dataclasses.replace(scene, human_plan=rollout.resample(scene.human_plan, 0.5)[:, 1:].permute(2, 1, 0))
+    check(score_plans(file["plan"], dense, previous_states=file["previous_states"])["epdms"], file["epdms"])
+
+
+def test_a_past_in_another_frame_or_in_16_bits_is_refused():
+    file, scene = v2_scenes()
+    history = scene.history.clone()
+    history[..., 2] -= scene.initial_state[:, 2:3]
+    with pytest.raises(ValueError, match="history ends at another heading"):
+        score_plans(file["plan"], dataclasses.replace(scene, history=history))
+    with pytest.raises(ValueError, match=r"history is torch\.bfloat16"):
+        dataclasses.replace(scene, history=scene.history.bfloat16())
+    with pytest.raises(ValueError, match=r"previous_states is torch\.bfloat16"):
+        score_plans(file["plan"], scene, previous_states=file["previous_states"].bfloat16())
+
+
 def test_a_default_load_opens_a_saved_scene(tmp_path):
     scene = v2_scenes()[1]
     torch.save(scene, tmp_path / "scene.pt")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Union
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from trajmetrics._core.inputs.options import check_positive
 from trajmetrics.leaderboards.navsim.fields import RED_LIGHT_ONLY, STATIC, STEPS, check_precision
-from trajmetrics.leaderboards.navsim.rollout import DT
+from trajmetrics.leaderboards.navsim.rollout import DT, HEADING
 from trajmetrics.leaderboards.navsim.scene import Scene, history_times, objects_present
 
 Weights = Union[Mapping[str, float], Sequence[float], None]
@@ -59,6 +60,8 @@ def check_previous(previous: Tensor, plans: Tensor, scene: Scene) -> Tensor:
     """`[S, K or 1, 41, 11]`."""
     if scene.version != 2:
         raise ValueError("previous_states is for v2's extended comfort, but the scene has no history: it is v1.1's.")
+    if previous.element_size() < 4:
+        raise ValueError(f"previous_states is {previous.dtype}, too coarse to score: keep what simulate_plans gave.")
     states = previous.unsqueeze(1) if previous.ndim == 3 else previous
     if states.shape not in ((len(plans), 1, STEPS, 11), (*plans.shape[:2], STEPS, 11)):
         raise ValueError(
@@ -92,6 +95,9 @@ def check_values(scene: Scene) -> None:
         faults["human_plan starts over 100 m from the car: give it in the frame of the car"] = away
         gaps = history_times(scene).diff()
         faults["history_time_us must rise by 0.1 to 5 s at each state"] = gaps.clamp(100_000, 5_000_000) != gaps
+    if scene.history is not None:
+        turned = (scene.history[:, -1, HEADING] - scene.initial_state[:, HEADING]).cos() < math.cos(0.1)
+        faults["history ends at another heading than the car's: give it oldest first, in the scene's frame"] = turned
     reals = [scene.agent_pose, scene.agent_size, scene.agent_speed, scene.centerline, scene.initial_state]
     reals += [values for values in (scene.reference_poses, scene.history, scene.human_plan) if values is not None]
     if not torch.stack([values.sum() for values in reals]).sum().isfinite():  # it may be only padding

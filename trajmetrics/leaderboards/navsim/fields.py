@@ -64,7 +64,7 @@ def exact_tensor(value: Any, name: str) -> Tensor:
     if isinstance(value, (int, float)) and name in _REALS:
         return torch.tensor(value, dtype=torch.float64, device="cpu")
     tensor = as_tensor(value, name, coordinates=name in _REALS)
-    if name in _COORDINATES and tensor.dtype in (torch.float16, torch.bfloat16):
+    if name in (*_COORDINATES, "history") and tensor.dtype in (torch.float16, torch.bfloat16):
         raise ValueError(f'Scene.{name} is {tensor.dtype}, too coarse to score. Use "bf16-mixed", not "bf16-true".')
     return where_float64_exists(tensor).double() if name in _REALS and not tensor.is_floating_point() else tensor
 

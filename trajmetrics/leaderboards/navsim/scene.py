@@ -50,8 +50,9 @@ class Scene:
             angle and rate; yaw rate and acceleration.
         reference_poses: `[S, 41, 3]`: the reference planner's rear-axle path at 10 Hz, before the rollout.
             Unlike a plan, it is in the frame of the scene.
-        history: `[S, 4, 11]`: the car's states at -1.5, -1, -0.5 and 0 s.
-        human_plan: `[S, 8, 3]`: what the driver did in the next 4 s, in the car's frame like a plan.
+        history: `[S, 4, 11]`: the car's states at -1.5, -1, -0.5 and 0 s, like `initial_state`.
+        human_plan: `[S, 8, 3]`: what the driver did in the next 4 s, in the car's frame like a plan. 40 poses at
+            10 Hz will do too.
         red_light: `[S, 41, P]`, true where a polygon may not be entered at that step.
         history_time_us: `[S, 4]`, optional: the log's own times of `history`, in whole microseconds.
         reference_progress: `[S]`, read only if there are no `reference_poses`: the reference's progress in metres,
@@ -103,10 +104,15 @@ class Scene:
             raise ValueError(f"A Scene for v2 needs all of {', '.join(_V2)}; this one lacks {', '.join(lacking)}.")
         if self.reference_poses is None and self.reference_progress is None:
             raise ValueError("A Scene needs reference_poses, or reference_progress in their place.")
-        if sizes["T"] < self.agent_steps or sizes["M"] < 2 or not sizes.get("H", 1):
+        if sizes["T"] < self.agent_steps or sizes["M"] < 2:
             raise ValueError(
-                f"A Scene needs {self.agent_steps} steps of its objects, 2 points of centerline and no empty "
-                f"human_plan; got {sizes['T']} steps and {sizes['M']} points."
+                f"A Scene needs {self.agent_steps} steps of its objects and 2 points of centerline; "
+                f"got {sizes['T']} steps and {sizes['M']} points."
+            )
+        if sizes.get("H", 8) not in (8, 40):  # nothing else tells the time between its poses
+            raise ValueError(
+                "Scene.human_plan must end at 4 s and leave out the present: 8 poses at 2 Hz or 40 at 10 Hz; "
+                f"got {sizes['H']}."
             )
 
     @property
