@@ -426,6 +426,21 @@ def test_a_past_in_another_frame_or_in_16_bits_is_refused():
         score_plans(file["plan"], scene, previous_states=file["previous_states"].bfloat16())
 
 
+def test_padding_that_would_change_the_map_is_refused_near_the_origin_too():
+    def pdms(**changes):
+        return score_plans(STEADY, Scene.from_ragged([straight_road(**changes)]))["pdms"].item()
+
+    line, road, want = [(-20, 1), (90, 1)], straight_road()["polygon_xy"][0], (5 * 20 / 25 + 5 + 2) / 12
+    assert pdms(centerline=[*line, (NAN, NAN)], polygon_xy=[[*road, (NAN, NAN)], road]) == pytest.approx(want)
+    assert pdms(centerline=[(90, 0), (0, 0), (0, 0)]) == pytest.approx(7 / 12)  # a route against the car
+    with pytest.raises(ValueError, match="centerline ends at"):
+        pdms(centerline=[*line, (0, 0)])
+    with pytest.raises(ValueError, match="polygon_xy has NaN"):
+        pdms(polygon_xy=[[road[0], (NAN, NAN), *road[2:]], road])
+    with pytest.raises(ValueError, match=r"must be \[V, 2\].*\(4, 3\)"):
+        pdms(polygon_xy=[[(*vertex, 0) for vertex in road], road])
+
+
 def test_a_default_load_opens_a_saved_scene(tmp_path):
     scene = v2_scenes()[1]
     torch.save(scene, tmp_path / "scene.pt")

@@ -82,9 +82,10 @@ def check_values(scene: Scene) -> None:
         for name, top in limits.items()
     }
     position = scene.initial_state[:, :2]
-    faults["centerline ends at (0, 0), far from the car: pad it with its last point or NaN"] = (
-        position.abs().amax(1) > 1000
-    ) & (scene.centerline[:, -1].abs().amax(1) == 0)
+    # A route that really ends at the origin is near the car, and never leads away from the origin.
+    reach = torch.hypot(*scene.centerline.unbind(-1))
+    astray = (position.abs().amax(1) > 1000) | (reach.diff() > 0).any(1)
+    faults["centerline ends at (0, 0), as if padded: pad it with its last point or NaN"] = astray & (reach[:, -1] == 0)
     if scene.reference_poses is not None:
         away = (scene.reference_poses[:, 0, :2] - position).abs() > 100
         faults["reference_poses starts over 100 m from the car: give it in the frame of the scene"] = away

@@ -78,6 +78,8 @@ def from_mapping(scene: Mapping[str, Any]) -> dict[str, Tensor]:
     names = [name for name in SHAPES if name != "polygon_xy" and scene.get(name) is not None]
     fields = {name: exact_tensor(scene[name], name) for name in names}
     rings = [exact_tensor(ring, "polygon_xy") for ring in scene["polygon_xy"]]
+    if odd := [tuple(ring.shape) for ring in rings if ring.numel() and ring.shape[1:] != (2,)]:
+        raise ValueError(f"each ring of polygon_xy must be [V, 2], with only x and y; got {odd[0]}.")
     narrowest = min((ring for ring in rings if len(ring)), key=Tensor.element_size, default=torch.zeros(0))
     check_precision({**fields, "polygon_xy": narrowest}, fields["initial_state"])
 

@@ -12,7 +12,7 @@ from trajmetrics._core.geometry.grid import Points, candidate_pairs, meets
 from trajmetrics._core.geometry.polygons import Outlines, containing
 from trajmetrics._core.geometry.polylines import arc_length, near_line
 from trajmetrics._core.pieces import piece_size
-from trajmetrics._core.tensors import constants
+from trajmetrics._core.tensors import constants, step_indices
 from trajmetrics.leaderboards.navsim.ego import AXLE_TO_CENTRE, HALF_LENGTH, HALF_WIDTH, Ego, Frame
 from trajmetrics.leaderboards.navsim.fields import CAR_PARK, INTERSECTION, LANE, LANE_CONNECTOR
 from trajmetrics.leaderboards.navsim.scene import Scene
@@ -124,7 +124,12 @@ class Road:
         rings = self.scene.polygon_xy
         if rings.shape[1:3].numel() > DETAILED_MAP:
             chosen = self._in_bounds(chosen, bounds)
-        x, y, polygon, scene = Outlines.of(rings, self.scene.polygon_len.clamp_min(0) * chosen)
+        lengths = self.scene.polygon_len.clamp_min(0) * chosen
+        x, y, polygon, scene = Outlines.of(rings, lengths)
+        if len(x) < lengths.sum():  # it left out NaN, which is padding only at a ring's end
+            unset, used = rings.sum(-1).isnan(), step_indices(rings[..., 0]) < lengths.unsqueeze(-1)
+            if (unset[..., :-1] & (used & ~unset)[..., 1:]).any():
+                raise ValueError("Scene.polygon_xy has NaN before the last vertex of a ring.")
         if not math.isfinite(x.sum() + y.sum()):
             raise ValueError("Scene.polygon_xy has an infinite vertex within polygon_len.")
         return Outlines(*self.frame.local(x, y, scene), polygon, scene)
