@@ -441,6 +441,12 @@ def test_padding_that_would_change_the_map_is_refused_near_the_origin_too():
         pdms(polygon_xy=[[(*vertex, 0) for vertex in road], road])
 
 
+def test_no_plan_and_no_scene():
+    file, scene = v1_scenes()
+    assert simulate_plans(file["plan"][:, :0], scene).shape == (32, 0, 41, 11)
+    assert simulate_plans(file["plan"][:0, 0], scene[:0]).shape == (0, 41, 11)
+
+
 def test_a_default_load_opens_a_saved_scene(tmp_path):
     scene = v2_scenes()[1]
     torch.save(scene, tmp_path / "scene.pt")

@@ -178,6 +178,12 @@ def test_folders_and_caches_that_are_refused(dump, tmp_path):
         MetricCaches(tmp_path)
 
 
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
+def test_a_mask_is_not_read_as_positions(kind):
+    with pytest.raises(TypeError, match="not a mask"):
+        MetricCaches(V2).batch(kind([True, False, False, False, True]))
+
+
 def test_a_pack_is_whole_or_absent(damaged, tmp_path):
     out = tmp_path / "packs" / "pack"
     with pytest.raises(ValueError, match=r"416ed715352df1ea.*cut short"):

@@ -65,6 +65,8 @@ class MetricCaches(Dataset[Scene]):
             if key not in self._positions:
                 raise KeyError(f"{self.path} has no scene with the token {key!r}.")
             return self._store.read(self._positions[key])
+        if "bool" in str(getattr(key, "dtype", type(key))):  # it would be read as position 0 or 1
+            raise TypeError("MetricCaches takes tokens or positions, not a mask: pass the positions where it is true.")
         position = operator.index(key)
         if not -len(self) <= position < len(self):
             raise IndexError(f"{self.path} has {len(self)} scenes, so none at position {position}.")

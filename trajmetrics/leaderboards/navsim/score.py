@@ -112,13 +112,16 @@ def simulate_plans(plan: Array, scene: Scene, *, time_step: float = 0.5) -> Tens
     plan = _on_its_device(where_float64_exists(plan) if isinstance(plan, Tensor) else plan, check_scene(scene))
     plans = check_plan(plan, scene, check_positive("time_step", time_step))
     initial = scene.initial_state.detach().to(plan.device).double()
+    shape = (len(scene), *plan.shape[1:-2], STEPS, 11)
+    if not plans.numel():
+        return initial.new_zeros(shape)
     states = _simulate(rollout.resample(plans, time_step), initial)
     x, y, heading, cos, sin = (values.unsqueeze(1) for values in Frame.of(initial))
     dx, dy, turned = states[:3].clone()
     states[0], states[1] = x + (dx * cos - dy * sin), y + (dx * sin + dy * cos)
     states[2] = (turned + heading) - rollout.whole_turns(turned + heading)
     states[:, 0] = initial.t().unsqueeze(-1)
-    return states.permute(2, 3, 1, 0).reshape(len(scene), *plan.shape[1:-2], STEPS, 11)
+    return states.permute(2, 3, 1, 0).reshape(shape)
 
 
 def check_scene(scene: Scene) -> Scene:
