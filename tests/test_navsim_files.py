@@ -333,6 +333,19 @@ def test_ranks_share_the_scenes(vocabulary, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("names", "summary"),
+    [(["RANK"], "5 of 5"), (["WORLD_SIZE"], "5 of 5"), (["RANK", "WORLD_SIZE"], "other 4 are left")],
+)
+def test_no_scene_is_left_to_another_rank_in_silence(names, summary, vocabulary, tmp_path, monkeypatch, capsys):
+    for name in names:
+        monkeypatch.setenv(name, {"RANK": "2", "WORLD_SIZE": "4"}[name])
+    parser = argparse.ArgumentParser()
+    label.add_arguments(parser)
+    label.run(parser.parse_args([str(vocabulary), "--truth", str(V2), "--out", str(tmp_path / "out")]))
+    assert summary in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
     ("plans", "reason"),
     [
         (np.zeros((4, 8, 2)), "x, y and heading"),

@@ -37,6 +37,8 @@ def run(args: argparse.Namespace) -> None:
         time_step=args.time_step,
     )
     summary = f"Labelled {new:,} of {total:,} scenes in {args.out}; {kept:,} were there already."
+    if others := total - new - kept - len(failed):
+        summary += f" RANK and WORLD_SIZE are set, so the other {others:,} are left to the other ranks."
     if failed:
         raise ValueError(f"{describe_failures(failed)} {summary}")
     if speaks():

@@ -70,7 +70,8 @@ def label_vocabulary(
     digest = hashlib.sha256(plans.cpu().numpy().tobytes()).hexdigest()
     _claim(out, {"format": FORMAT, "navsim": version, "plans": plans.shape[1], "vocabulary_sha256": digest, **options})
 
-    share = caches.tokens[int(os.environ.get("RANK", 0)) :: int(os.environ.get("WORLD_SIZE", 1))]
+    is_shared = "RANK" in os.environ and "WORLD_SIZE" in os.environ
+    share = caches.tokens[int(os.environ["RANK"]) :: int(os.environ["WORLD_SIZE"])] if is_shared else caches.tokens
     done = _label(share, partial(read_scenes, caches, version), plans, options, out, workers)
     return _of_all_ranks(done)._replace(total=len(caches))
 
