@@ -36,3 +36,16 @@ def test_float32_far_from_the_origin_is_refused_unless_it_is_padding(breakdown):
 def test_a_history_with_channels_first_is_refused(breakdown):
     with pytest.raises(ValueError, match=r"history .* channels first"):
         breakdown(PATH[:, :20].transpose(1, 2), PATH[:, 20:])
+
+
+@both
+def test_a_history_in_16_bits_is_refused(breakdown):
+    history, future = (PATH + 1000).split(20, 1)
+    with pytest.raises(ValueError, match=r"history is torch\.bfloat16"):
+        breakdown(history.bfloat16(), future)
+
+
+@both
+def test_nonzero_means_observed_as_in_the_metrics(breakdown):
+    mask = -torch.ones(1, 20, dtype=torch.int8)
+    assert found(breakdown(*PATH.split(20, 1), mask, history_mask=mask)) in (["easy"], ["straight"])

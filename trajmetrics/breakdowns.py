@@ -111,6 +111,7 @@ def _checked(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """x and y of each part, and where it was observed."""
     past = check_positions(history, "history")
+    past = check_truth(past, "history", past)  # it is recorded too, so 16 bits are too few
     ahead = check_truth(future, "future", past)
     if past.shape[:-2] != ahead.shape[:-2] or min(*past.shape[-2:], ahead.shape[-1]) < 2 or not ahead.shape[-2]:
         raise ValueError(
@@ -128,7 +129,7 @@ def _part(path: Tensor, mask: Array | None, name: str, like: Tensor) -> tuple[Te
     rows = seen.shape[:-1].numel(), seen.shape[-1]
     if mask is not None:
         flags = check_shape(mask, "valid_mask" if name == "future" else "history_mask", seen.shape, "[*batch, T]", xy)
-        seen, faults = seen & (flags > 0), not_a_mask(flags.reshape(rows))
+        seen, faults = seen & flags.bool(), not_a_mask(flags.reshape(rows))
     for fault, marks in (faults | far_from_origin(xy.reshape(*rows, 2), seen.reshape(rows))).items():
         if marks.is_cpu and not is_compiling() and marks.any():
             raise ValueError(f"The {name} has {fault}.")
