@@ -136,3 +136,9 @@ def test_arrays_and_strided_tensors_give_the_same_bits():
 def test_one_huge_scene_is_split_among_its_agents(small_pieces):
     pred, gt = torch.randn(2, 3, 30, 12, 2).transpose(1, 2), torch.randn(2, 30, 12, 2)
     assert_close(compute_ade(pred, gt), (pred - gt[:, :, None]).norm(dim=-1).mean(-1))
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32, np.uint64])
+def test_wide_unsigned_arrays_are_read_as_their_values(dtype):
+    pred, gt, mask = (np.array(v, dtype) for v in ([[[0, 0], [0, 0]]], [[[40000, 0], [9, 9]]], [[1, 0]]))
+    assert scored(MinFDE(), pred, gt, mask) == {"min_fde": 40000}

@@ -58,6 +58,8 @@ def _from_array(value: Any, name: str, dtype: torch.dtype | None) -> Tensor:
         value = value.copy()  # torch shares neither read-only nor reversed arrays
     if not getattr(getattr(value, "dtype", None), "isnative", True):
         value = value.astype(value.dtype.newbyteorder("="))
+    if getattr(getattr(value, "dtype", None), "kind", "") == "u" and value.itemsize > 1:
+        value = value.astype(f"i{min(8, 2 * value.itemsize)}")  # torch can do next to nothing with these
     try:
         return torch.as_tensor(value, dtype=dtype, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
