@@ -426,6 +426,21 @@ def test_a_past_in_another_frame_or_in_16_bits_is_refused():
         score_plans(file["plan"], scene, previous_states=file["previous_states"].bfloat16())
 
 
+def test_a_plan_in_the_frame_of_the_map_is_refused_but_a_diverged_one_is_scored():
+    far = Scene.from_ragged([straight_road(initial_state=[5000, 7000, 0, 5] + [0] * 7)])
+    with pytest.raises(ValueError, match="give it in the car's frame"):
+        score_plans(STEADY + torch.tensor([5000, 7000, 0]), far)
+    assert score_plans(STEADY * 2000, far)["pdms"] == 0
+
+
+def test_zeros_do_not_pass_for_a_previous_frame():
+    file, scene = v2_scenes()
+    previous = file["previous_states"].clone()
+    previous[3] = 0
+    with pytest.raises(ValueError, match="no previous frame, give NaN"):
+        score_plans(file["plan"], scene, previous_states=previous)
+
+
 def test_padding_that_would_change_the_map_is_refused_near_the_origin_too():
     def pdms(**changes):
         return score_plans(STEADY, Scene.from_ragged([straight_road(**changes)]))["pdms"].item()

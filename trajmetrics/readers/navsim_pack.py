@@ -73,7 +73,8 @@ def write_pack(scenes: Iterable[tuple[str, CachedScene]], folder: Path) -> int:
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise ValueError(f"{folder} exists already: remove it, or name a new folder for the pack.")
     folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    with naming(folder.parent):
+        folder.parent.mkdir(parents=True, exist_ok=True)
     tokens: list[str] = []
     logs: dict[str, int] = {}
     fields: dict[str, tuple[str, int]] = {}

@@ -68,7 +68,16 @@ def check_previous(previous: Tensor, plans: Tensor, scene: Scene) -> Tensor:
             f"previous_states must be [{len(plans)}, 41, 11], or [{len(plans)}, {plans.shape[1]}, 41, 11] with one for "
             f"each plan, as simulate_plans returns them; got {tuple(previous.shape)}."
         )
+    if (~states.bool().flatten(2).any(2) & scene.initial_state[:, :2].bool().any(1, keepdim=True)).any():
+        raise ValueError("previous_states is all zeros, as if padded: where there is no previous frame, give NaN.")
     return states
+
+
+def check_frame(plans: Tensor, scene: Scene) -> None:
+    """A plan that has merely diverged is scored. It does not start at the car's place on the map."""
+    position = scene.initial_state[:, None, :2]
+    if (((plans[:, :1, 0, :2] - position).abs().amax(2) < 30) & (position.abs().amax(2) > 100)).any():
+        raise ValueError("plan starts at the car's place on the map: give it in the car's frame, x forward and y left.")
 
 
 def check_values(scene: Scene) -> None:

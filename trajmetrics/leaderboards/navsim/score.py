@@ -16,6 +16,7 @@ from trajmetrics.leaderboards.navsim import comfort, rollout
 from trajmetrics.leaderboards.navsim.checks import (
     SECONDS,
     Weights,
+    check_frame,
     check_plan,
     check_previous,
     check_values,
@@ -157,6 +158,7 @@ def score_table(
     table = plan.new_empty(*plans.shape[:2], len(keys), dtype=torch.float64 if wide else torch.float32)
     with torch.inference_mode() if plan.is_cpu else torch.no_grad():  # it saves a fifth on a few plans
         check_values(scene)
+        check_frame(plans, scene)
         for rows, columns in _blocks(plans, scene):
             here = scene if rows.stop - rows.start >= len(scene) else scene[rows]
             earlier = previous if previous is None else previous[rows, columns if previous.shape[1] > 1 else slice(1)]
