@@ -167,3 +167,15 @@ def test_a_scalar_metric_is_an_ordinary_one():
     for _ in range(2):
         bootstrap.update(*errors(*[1, 3] * 25))
     assert floats(bootstrap.compute()) == pytest.approx({"mean": 2, "std": 0.1}, abs=0.02)
+
+
+@pytest.mark.parametrize("demand", ["unit range", "any scale", "sum to one"])
+def test_a_formula_may_read_the_probabilities(demand):
+    class Expected(tm.ForecastMetric):
+        def per_sample(self, errors):
+            return (errors.probabilities(demand).unsqueeze(-1) * errors.fde).sum(2)
+
+    metric, inputs = Expected(), (on_x_axis([[[1], [3]]]), torch.zeros(1, 1, 2))
+    assert scored(metric, *inputs, probs=[[0.25, 0.75]]) == {"expected": 2.5}
+    with pytest.warns(tm.MetricWarning, match="1 input row.* logits="):
+        assert np.isnan(scored(metric, *inputs, probs=[[-1.0, 2.0]])["expected"])

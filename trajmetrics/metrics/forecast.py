@@ -12,6 +12,7 @@ from trajmetrics._core.forecast.mode_errors import Errors
 from trajmetrics._core.inputs.arrays import check_scene_index
 from trajmetrics._core.inputs.forecast import Forecast, check_forecast
 from trajmetrics._core.inputs.options import ASSUMED_TIME_STEP, DEFAULT_HORIZONS, OTHER_RATES, Counts
+from trajmetrics._core.inputs.probabilities import BAD_PROBS
 from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tally.subsets import Subset
 from trajmetrics._core.tensors import Array
@@ -53,6 +54,11 @@ class ForecastMetric(TrajectoryMetric):
     #: Whether the later of two equally scored modes ranks first.
     last_wins_ties: ClassVar[bool] = False
     stages = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not is_ours(cls.per_sample):  # it may call errors.probabilities, which reports these
+            cls.faults = tuple(dict.fromkeys((*cls.faults, *BAD_PROBS.values())))
 
     def __init__(
         self,
