@@ -179,3 +179,19 @@ def test_a_formula_may_read_the_probabilities(demand):
     assert scored(metric, *inputs, probs=[[0.25, 0.75]]) == {"expected": 2.5}
     with pytest.warns(tm.MetricWarning, match="1 input row.* logits="):
         assert np.isnan(scored(metric, *inputs, probs=[[-1.0, 2.0]])["expected"])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_mixed_precision_does_not_reach_a_formula(dtype):
+    class Apart(tm.ForecastMetric):
+        stages = True
+
+        def per_sample(self, errors):
+            along = (errors.pred[:, :, :1] - errors.pred[:, :, 1:]) @ torch.tensor([1.0, 0.0])
+            return errors.mean_over_steps(along).squeeze(2)
+
+    metric, pred = Apart(), on_x_axis([[[1024], [-0.25]]], dtype)
+    with torch.autocast("cpu", torch.bfloat16):
+        for _ in range(3):  # the first is scored at once, and the others later
+            metric.update(pred, torch.zeros(1, 1, 2))
+    assert floats(metric.compute()) == {"apart": 1024.25}  # which 16 bits cannot hold

@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import torch
+
 from trajmetrics._core.forecast.evaluation import Evaluation, Values
 from trajmetrics._core.forecast.mode_errors import Errors
 from trajmetrics._core.inputs.arrays import check_scene_index
@@ -148,7 +150,13 @@ class ForecastMetric(TrajectoryMetric):
                 f"writes no by_t keys, because paths of {steps} steps are rarely at 10 Hz. Give it time_step=, "
                 "the seconds between steps; or timestep_horizons=(), if you need no horizons.",
             )
-        return self.evaluation(self.per_sample, forecast, with_horizons=not rate_is_unknown)
+        formula = self.per_sample if is_ours(self.per_sample) else self._per_sample_without_autocast
+        return self.evaluation(formula, forecast, with_horizons=not rate_is_unknown)
+
+    def _per_sample_without_autocast(self, errors: Errors) -> Values:
+        """A user's formula may multiply matrices, which autocast would do in 16 bits."""
+        with torch.autocast("cuda" if errors.gt.is_cuda else "cpu", enabled=False):
+            return self.per_sample(errors)
 
     def needed_parts(self, inputs: Mapping[Any, Any]) -> dict[Any, Any]:
         pred, gt, valid_mask = inputs[0], inputs[1], inputs[2]

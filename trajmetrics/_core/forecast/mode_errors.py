@@ -41,13 +41,13 @@ class Errors:
 
     @lazy
     def pred(self) -> Tensor:
-        """The predicted paths, `[S, N, K, T, D]`."""
-        return self.kept(self.forecast.pred)
+        """The predicted paths, `[S, N, K, T, D]`, in float32 or float64."""
+        return widen(self.kept(self.forecast.pred))
 
     @lazy
     def per_step(self) -> Tensor:
         """The distance to the truth in metres, `[S, N, K, T]`. It is 0 where the truth was not observed."""
-        return distances(self.pred, self.gt, self.channels, self.observed)
+        return distances(self.kept(self.forecast.pred), self.gt, self.channels, self.observed)
 
     @lazy
     def ade(self) -> Tensor:
@@ -86,7 +86,7 @@ class Errors:
         if self.order is not None and self.modes == pred.shape[2]:  # all are kept, so none need be copied
             best = self.order.gather(-1, best)
         else:
-            pred = self.pred
+            pred = self.kept(pred)
         path = take_modes(pred, best) + nan_or_zero(pred.amax(2, keepdim=True))  # the others are only read for a NaN
         return self._means(distances(path, self.gt, self.channels, self.observed)).squeeze(2) + nan_or_zero(least)
 
