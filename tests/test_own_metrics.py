@@ -68,6 +68,11 @@ def test_a_dict_gives_each_name_its_own_samples():
     ("formula", "cause"),
     [
         (lambda errors: errors.fde, r"\[S, N, H\]"),
+        (lambda errors: errors.fde.min(-2), "a tensor or a dict"),
+        (lambda errors: errors.mean_over_steps(errors.per_step.amin(2)), r"\[S, N, K, T\]"),
+        (lambda errors: errors.mean_over_steps(errors.per_step.diff()).mean(2), r"\[S, N, K, T\]"),
+        (lambda errors: errors.mean_over_steps(errors.per_step.unsqueeze(2)), r"\[S, N, K, T\]"),
+        (lambda errors: errors.at_ends(errors.per_step.amin(2)), r"\[S, N, K, T\]"),
         (lambda errors: {"other": errors.fde.amin(-2)}, "names"),
         (lambda errors: (errors.ade + errors.fde).amin(-2), "final_names"),
     ],
@@ -195,3 +200,17 @@ def test_mixed_precision_does_not_reach_a_formula(dtype):
         for _ in range(3):  # the first is scored at once, and the others later
             metric.update(pred, torch.zeros(1, 1, 2))
     assert floats(metric.compute()) == {"apart": 1024.25}  # which 16 bits cannot hold
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "cause"),
+    [
+        ("Mine", {"names": "mine"}, "tuple"),
+        ("Mine", {"final_names": "mine"}, "tuple"),
+        ("Mine", {"names": ("mean", "last"), "final_names": ("final",)}, "some of them"),
+        ("ErrorStd", {}, "statistics"),
+    ],
+)
+def test_names_that_would_be_misread_are_refused(name, attributes, cause):
+    with pytest.raises(ValueError, match=cause):
+        type(name, (tm.ForecastMetric,), attributes)()

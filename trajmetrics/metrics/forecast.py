@@ -15,6 +15,7 @@ from trajmetrics._core.inputs.arrays import check_scene_index
 from trajmetrics._core.inputs.forecast import Forecast, check_forecast
 from trajmetrics._core.inputs.options import ASSUMED_TIME_STEP, DEFAULT_HORIZONS, OTHER_RATES, Counts
 from trajmetrics._core.inputs.probabilities import BAD_PROBS
+from trajmetrics._core.tally.keys import is_statistic
 from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tally.subsets import Subset
 from trajmetrics._core.tensors import Array
@@ -75,8 +76,7 @@ class ForecastMetric(TrajectoryMetric):
         **options: Any,
     ) -> None:
         evaluation = Evaluation(
-            self.names
-            or [re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(self).__name__).lower()],
+            self._checked_names(),
             k,
             timestep_horizons,
             time_step,
@@ -95,6 +95,19 @@ class ForecastMetric(TrajectoryMetric):
         self.evaluation, self.only_xy = evaluation, only_xy
         self._takes_more = len(inspect.signature(self.prepare).parameters) > 1
         self._rate_is_assumed = timestep_horizons is DEFAULT_HORIZONS and time_step is ASSUMED_TIME_STEP
+
+    def _checked_names(self) -> tuple[str, ...]:
+        snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(self).__name__).lower()
+        names, final = self.names or (snake_case,), self.final_names or ()
+        if isinstance(names, str) or isinstance(final, str) or not set(final) <= set(names):
+            raise ValueError(
+                f"names must be a tuple, and final_names a tuple of some of them; got {names!r} and {final!r}."
+            )
+        if any(map(is_statistic, names)):
+            raise ValueError(
+                f"A key of {names} ends in _std, _sem, _n or _qNN, which mark statistics: set other names."
+            )
+        return names
 
     def per_sample(self, errors: Errors) -> Values:
         """The formula: `[S, N, H]` from the tables of `errors`, or a dict with such a tensor for each of `names`."""

@@ -96,6 +96,8 @@ class Evaluation:
 
     def _checked(self, values: Values, errors: Errors) -> Mapping[str, Tensor]:
         named = {self.names[0]: values} if isinstance(values, Tensor) else values
+        if not isinstance(named, Mapping):
+            raise ValueError(f"per_sample must return a tensor or a dict, got {type(values).__qualname__}.")
         if set(named) != set(self.names):
             raise ValueError(f"per_sample returned {tuple(named)}, but the class has names = {self.names}.")
         shape = (*errors.forecast.pred.shape[:2], 1 + len(errors.horizons))

@@ -92,13 +92,13 @@ class Errors:
 
     def mean_over_steps(self, values: Tensor) -> Tensor:
         """The mean of `values` `[S, N, K, T]` over the observed steps of each column, `[S, N, K, H]`."""
-        values = widen(values).clone(memory_format=torch.contiguous_format)
+        values = widen(self._by_step(values)).clone(memory_format=torch.contiguous_format)
         return self._means(values if self.observed is None else zero_unobserved(values, self.observed))
 
     def at_ends(self, values: Tensor) -> Tensor:
         """`values` `[S, N, K, T]` at the end of each column, `[S, N, K, H]`."""
         self.read_ends = True
-        return at_steps(values, self.ends)
+        return at_steps(self._by_step(values), self.ends)
 
     def probabilities(self, demand: Demand = "unit range") -> Tensor:
         """The modes' probabilities `[S, N, K]`, from `probs=` or `logits=`. They are NaN where they are not valid."""
@@ -159,6 +159,15 @@ class Errors:
     def true_ends(self) -> Tensor:
         """The truth at the end of each column, `[S, 1, 1, H, D]`."""
         return self._points_at_ends(self.gt)
+
+    def _by_step(self, values: Tensor) -> Tensor:
+        """Another shape could broadcast against the mask, and take the steps of other samples."""
+        if values.ndim != 4 or values.shape[-1] != self.gt.shape[-2]:
+            raise ValueError(
+                f"mean_over_steps and at_ends take [S, N, K, T] with T = {self.gt.shape[-2]}, got "
+                f"{tuple(values.shape)}. Reduce any further axis first, and keep a reduced K with keepdim=True."
+            )
+        return values
 
     def _means(self, values: Tensor) -> Tensor:
         self.read_paths = True
