@@ -103,3 +103,15 @@ def test_an_interrupted_scoring_loses_nothing(monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             metric.compute()
     assert floats(metric.compute()) == {"ade": 3}
+
+
+@pytest.mark.parametrize("attributes", [{}, {"stages": True}])
+def test_a_users_prepare_gets_whole_paths(attributes):
+    class FirstStep:
+        def prepare(self, forecast):
+            return forecast.changed(pred=forecast.pred[..., :1, :], gt=forecast.gt[..., :1, :])
+
+    metric = type("Early", (FirstStep, tm.MinFDE), attributes)(timestep_horizons=())
+    inputs = {"pred_xyz": on_x_axis([[[1, 7]]]), "gt_xyz": torch.zeros(1, 2, 2)}
+    assert metric.stages == bool(attributes)
+    assert staged(metric, [inputs] * 3) == {"min_fde": 1}

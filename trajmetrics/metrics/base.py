@@ -17,6 +17,7 @@ from trajmetrics._core.tensors import as_tensor
 from trajmetrics.metrics import curves, identity, ranks
 from trajmetrics.metrics.state import ExactState
 
+SCORING_METHODS = ("measure", "prepare", "per_sample", "per_scene", "accumulate")
 COPIES = (
     "Every rank was given the same samples, as after gather_for_metrics, so _n and _sem are NaN. "
     "Update each rank with its own samples, or build the metric with sync_on_compute=False."
@@ -68,9 +69,12 @@ class TrajectoryMetric(ExactState):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        scores_itself = vars(cls).keys() & {"measure", "prepare", "per_sample", "per_scene", "accumulate"}
-        if scores_itself and "stages" not in vars(cls) and not is_ours(cls):  # only its author knows if it may
-            cls.stages = False
+        # Only the author of a method that scores knows if it may wait. It may come from a mixin.
+        for base in cls.__mro__:
+            if "stages" in vars(base):
+                break
+            if vars(base).keys() & SCORING_METHODS and not is_ours(base):
+                cls.stages = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         metric = super().__new__(cls)

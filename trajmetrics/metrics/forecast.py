@@ -19,7 +19,7 @@ from trajmetrics._core.tally.keys import is_statistic
 from trajmetrics._core.tally.scores import Scores
 from trajmetrics._core.tally.subsets import Subset
 from trajmetrics._core.tensors import Array
-from trajmetrics.metrics.base import TrajectoryMetric, is_ours
+from trajmetrics.metrics.base import SCORING_METHODS, TrajectoryMetric, is_ours
 
 
 class ForecastMetric(TrajectoryMetric):
@@ -174,7 +174,7 @@ class ForecastMetric(TrajectoryMetric):
     def needed_parts(self, inputs: Mapping[Any, Any]) -> dict[Any, Any]:
         pred, gt, valid_mask = inputs[0], inputs[1], inputs[2]
         plain = pred.ndim > gt.ndim and inputs.keys() <= {0, 1, 2, "probs", "logits", "scene_index", "subset"}
-        plain = plain and is_ours(type(self).per_sample) and is_ours(type(self).measure)
+        plain = plain and all(is_ours(getattr(type(self), m)) for m in SCORING_METHODS if hasattr(type(self), m))
         if not (plain and self.evaluation.endpoints_only and not self.evaluation.horizons and valid_mask is None):
             return {}
         return dict.fromkeys((0, 1), (..., slice(-1, None), slice(None)))
