@@ -214,3 +214,9 @@ def test_mixed_precision_does_not_reach_a_formula(dtype):
 def test_names_that_would_be_misread_are_refused(name, attributes, cause):
     with pytest.raises(ValueError, match=cause):
         type(name, (tm.ForecastMetric,), attributes)()
+
+
+def test_a_copy_made_during_a_discarded_batch_counts_later_ones():
+    metric = tm.ADE()
+    metric.discarding = True
+    assert scored(metric.clone(), *errors(1, 3)) == {"ade": 2}

@@ -229,6 +229,7 @@ class ExactState(Metric):
         self._score_staged()
         state = super().__getstate__()
         del state["_compute_here"]
+        state.pop("discarding", None)  # or a copy made during a repeated batch would discard for ever
         return {**state, "_states": dict(self._states), "_stage": Stage()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
