@@ -210,3 +210,17 @@ def test_importing_the_package_imports_no_lightning():
         python("-c", "import sys, trajmetrics; print([m for m in sys.modules if m.endswith('lightning')])").stdout
         == "[]\n"
     )
+
+
+def test_a_metric_is_not_computed_where_it_got_no_batch(pl):
+    class Doubled(ADE):
+        def compute(self):
+            return {"doubled": 2 * super().compute()["ade"]}
+
+    def step(model, batch):
+        if not model.training and model.loader_index == 0:
+            update_all(model, batch)
+
+    runner = trainer(pl)
+    runner.fit(module(pl, step, ade=Doubled()), loader([0.0]), [loader([1.0, 3.0]), loader([9.0])])
+    assert floats(runner.callback_metrics) == {"val/doubled/dataloader_idx_0": 4}

@@ -152,7 +152,7 @@ class LogMetrics(RepeatHooks, *_CALLBACKS):  # type: ignore[misc]
         for key, metric in self._metrics.items():
             for index in range(0 if key in by_hand else _count_loaders(trainer)):
                 self._load(metric, (stage, index))
-                if result := metric.compute_all():
+                if result := _results(metric):
                     values[key][index] = result
             self._load(metric, (stage, max(values[key], default=last)))  # for the module's own hook
         final = not any(_is_users(getattr(holder, hook)) for holder in (module, *trainer.callbacks))
@@ -175,7 +175,7 @@ class LogMetrics(RepeatHooks, *_CALLBACKS):  # type: ignore[misc]
                     parked = self._parked[self._slot[0], index][key]
                     metric.merge_state({name: parked[name] for name in metric.metric_state})
                 results.clear()
-            elif result := metric.compute_all():
+            elif result := _results(metric):
                 if metric.update_count > counts.get(key, 0) and _count_loaders(trainer) > 1:
                     raise ValueError(
                         f"{metric!r} was updated after the last batch, so LogMetrics cannot tell for which "
@@ -229,6 +229,12 @@ class LogMetrics(RepeatHooks, *_CALLBACKS):  # type: ignore[misc]
                     for output in outputs[:index] + outputs[index + 1 :]:
                         output[for_loggers] = value
         return [name for name, owner in owners.items() if owner != "self.log"]
+
+
+def _results(metric: TrajectoryMetric) -> dict[str, Tensor]:
+    """Nothing if no rank gave it a batch: a subclass's `compute` may then fail, or report its states' defaults."""
+    with metric.sync_context(should_sync=metric.sync_on_compute):
+        return metric.compute_all() if metric.update_count or metric.table.any() else {}
 
 
 def _take_state(metric: TrajectoryMetric) -> dict[str, Any]:
