@@ -69,6 +69,14 @@ def test_copies_of_a_whole_scene_are_lawful():
     assert scored(tm.MinADE(), pred.repeat(3, 1, 1, 1), gt.repeat(3, 1, 1, 1)) == scored(tm.MinADE(), pred, gt)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_car_that_is_parked_in_every_window_is_lawful(axis):
+    gt = torch.arange(48.0).view(3, 4, 2, 2)  # windows, agents, steps
+    gt[:, 2] = 12.5
+    pred = gt + on_x_axis([1, 2, 6]).view(3, 1, 1, 2)
+    assert scored(tm.MinADE(), pred.movedim(0, axis), gt.movedim(0, axis)) == {"min_ade": 3}
+
+
 def test_agents_with_one_path_each_are_lawful():
     pred, gt = torch.randn(4, 6, 9, 2), torch.randn(4, 6, 9, 2)
     gt[0] = 0  # all stand still, or are padding

@@ -46,8 +46,9 @@ def not_a_mask(mask: Tensor | None) -> dict[str, Tensor]:
 def repeated_truth(forecast: Forecast) -> dict[str, Tensor]:
     """Marks ``[S]``, or an error if strides show it. ``[B, K, T, D]`` twice reads as K agents of one mode each.
 
-    Two lawful cases are not marked: a truth of all zeros, which is padding or agents that stand still in their own
-    frames; and predictions that are repeated too, which score the same either way.
+    Three lawful cases are not marked: a truth of all zeros, which is padding or agents that stand still in their own
+    frames; predictions that are repeated too, which score the same either way; and a repeat in only part of the
+    batch, such as a parked car in successive windows of one log.
     """
     batch = forecast.batch_shape
     if forecast.truth_is_expanded and len(batch) > 1:
@@ -58,7 +59,7 @@ def repeated_truth(forecast: Forecast) -> dict[str, Tensor]:
     repeated = gt.new_zeros(batch, dtype=torch.bool)
     for axis, size in enumerate(batch):
         if size > 1:
-            repeated = repeated | (_is_constant(gt, axis) & ~_is_constant(pred, axis))
+            repeated = repeated | (_is_constant(gt, axis).all() & ~_is_constant(pred, axis))
     return {REPEATED_TRUTH: (repeated & gt.bool().any(-1)).flatten()}
 
 
