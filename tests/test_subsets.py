@@ -80,3 +80,7 @@ def test_error_bars_equal_the_textbook_formula(centre, spread):
 def test_equal_samples_have_no_error_and_one_sample_an_unknown_one():
     assert scored(ADE(error_bars=True), *errors(*[123.456] * 77))["ade_sem"] == 0
     assert math.isnan(scored(ADE(error_bars=True), *errors(1))["ade_sem"])
+
+
+def test_none_means_no_subsets():
+    assert scored(ADE(subsets=None), *errors(4, 2)) == {"ade": 3}

@@ -20,7 +20,7 @@ BAD_SUBSET = (
 
 
 def check_subset_names(subsets: Sequence[str]) -> tuple[str, ...]:
-    names = (subsets,) if isinstance(subsets, str) else tuple(subsets)
+    names = (subsets,) if isinstance(subsets, str) else () if subsets is None else tuple(subsets)
     if isinstance(subsets, (set, frozenset)):
         raise ValueError("subsets must be a list or a tuple: a set has no fixed order for `subset` to index.")
     if not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
