@@ -224,3 +224,15 @@ def test_a_metric_is_not_computed_where_it_got_no_batch(pl):
     runner = trainer(pl)
     runner.fit(module(pl, step, ade=Doubled()), loader([0.0]), [loader([1.0, 3.0]), loader([9.0])])
     assert floats(runner.callback_metrics) == {"val/doubled/dataloader_idx_0": 4}
+
+
+@pytest.mark.parametrize(
+    ("epoch_end", "name"), [(None, "val/Bare"), (lambda model: model.log("mine", model.held["ade"]), "mine")]
+)
+def test_a_subclass_may_compute_a_bare_number(pl, epoch_end, name):
+    class Bare(ADE):
+        def compute(self):
+            return super().compute()["ade"]
+
+    model = module(pl, epoch_end=epoch_end, ade=Bare())
+    assert trainer(pl).validate(model, loader([1.0, 3.0]), verbose=False) == [{name: 2}]

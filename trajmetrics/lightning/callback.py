@@ -234,7 +234,8 @@ class LogMetrics(RepeatHooks, *_CALLBACKS):  # type: ignore[misc]
 def _results(metric: TrajectoryMetric) -> dict[str, Tensor]:
     """Nothing if no rank gave it a batch: a subclass's `compute` may then fail, or report its states' defaults."""
     with metric.sync_context(should_sync=metric.sync_on_compute):
-        return metric.compute_all() if metric.update_count or metric.table.any() else {}
+        values = metric.compute_all() if metric.update_count or metric.table.any() else {}
+    return {type(metric).__name__: values} if isinstance(values, Tensor) else values
 
 
 def _take_state(metric: TrajectoryMetric) -> dict[str, Any]:
