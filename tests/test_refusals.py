@@ -261,3 +261,17 @@ def test_values_that_update_checks_are_checked_while_batches_wait():
     with pytest.raises(ValueError, match="out of range"):
         waymo.update(**narrower | {"prediction_ground_truth_indices_mask": torch.ones(1, 2, 1)})
     assert road.update_count == waymo.update_count == 3
+
+
+@pytest.mark.parametrize(
+    ("cls", "option"),
+    [
+        (tm.KDENLL, "k"),
+        (tm.PredictiveNLL, "k"),
+        (tm.BrierMinFDE, "timestep_horizons"),
+        (tm.AgentCollisionRate, "only_xy"),
+    ],
+)
+def test_an_option_that_a_metric_fixes_is_named(cls, option):
+    with pytest.raises(TypeError, match=f"^{cls.__name__} takes no option {option}:"):
+        cls(**{option: 1})

@@ -54,7 +54,7 @@ class Argoverse(ForecastMetric):
 
     def __init__(self, *, k: Counts = (1, 6), miss_threshold: float = 2.0, **options: Any) -> None:
         settings = {"miss_threshold": check_positive("miss_threshold", miss_threshold)}
-        super().__init__(settings=settings, k=k, timestep_horizons=(), disable_summary=True, **options)
+        super().__init__(settings=settings, k=k, **self._fixing(options, timestep_horizons=(), disable_summary=True))
 
     def prepare(self, forecast: Forecast) -> Forecast:
         return with_scores(forecast, "Argoverse")

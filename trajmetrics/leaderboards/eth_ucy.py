@@ -38,7 +38,7 @@ class EthUcy(SceneMetric):
     names = AGENT_KEYS[:2] + SCENE_KEYS + AGENT_KEYS[2:]
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(k=None, **options)
+        super().__init__(**self._fixing(options, k=None))
 
     def per_sample(self, errors: Errors) -> dict[str, Tensor]:
         return {"min_ade": min_ade(errors), "min_fde": min_fde(errors)}

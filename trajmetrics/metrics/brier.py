@@ -19,7 +19,8 @@ class BrierMetric(ForecastMetric):
 
     def __init__(self, *, renormalise: bool = False, **options: Any) -> None:
         settings = {"renormalise": renormalise}
-        super().__init__(settings=settings, timestep_horizons=(), endpoints_only=self.kind == "fde", **options)
+        options = self._fixing(options, timestep_horizons=())
+        super().__init__(settings=settings, endpoints_only=self.kind == "fde", **options)
 
     def prepare(self, forecast: Forecast) -> Forecast:
         return with_scores(forecast, type(self).__name__)

@@ -96,6 +96,12 @@ class ForecastMetric(TrajectoryMetric):
         self._takes_more = len(inspect.signature(self.prepare).parameters) > 1
         self._rate_is_assumed = timestep_horizons is DEFAULT_HORIZONS and time_step is ASSUMED_TIME_STEP
 
+    def _fixing(self, options: Mapping[str, Any], **fixed: Any) -> dict[str, Any]:
+        """The user's options, and those that are part of this metric's definition."""
+        if given := sorted(options.keys() & fixed.keys()):
+            raise TypeError(f"{type(self).__name__} takes no option {given[0]}: its definition fixes that.")
+        return {**options, **fixed}
+
     def _checked_names(self) -> tuple[str, ...]:
         snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(self).__name__).lower()
         names, final = self.names or (snake_case,), self.final_names or ()

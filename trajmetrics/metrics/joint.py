@@ -24,7 +24,7 @@ class SceneMetric(ForecastMetric):
     faults: ClassVar[tuple[str, ...]] = SCENE_FAULTS
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(timestep_horizons=(), disable_summary=True, **options)
+        super().__init__(**self._fixing(options, timestep_horizons=(), disable_summary=True))
         self.ks = self.evaluation.ks
 
     def per_scene(self, forecast: Forecast, scene_index: Tensor | None) -> Scores | Sequence[Scores]:
@@ -113,7 +113,7 @@ class AgentCollisionRate(SceneMetric):
     ) -> None:
         threshold = check_positive("threshold", threshold)
         settings = {"threshold": threshold, "between_steps": between_steps, "per_scene": per_scene}
-        super().__init__(settings=settings, only_xy=True, **options)
+        super().__init__(settings=settings, **self._fixing(options, only_xy=True))
         self.rule = threshold, between_steps, per_scene
 
     def per_scene(self, forecast: Forecast, scene_index: Tensor | None) -> Scores:

@@ -39,7 +39,7 @@ class MixtureNLL(ForecastMetric):
 
     def __init__(self, *, count_unobserved: bool = False, **options: Any) -> None:
         settings = {"count_unobserved": count_unobserved}
-        super().__init__(settings=settings, timestep_horizons=(), **_ALL_MODES_IN_THE_PLANE, **options)
+        super().__init__(settings=settings, **self._fixing(options, timestep_horizons=(), **_ALL_MODES_IN_THE_PLANE))
 
     def prepare(self, forecast: Forecast) -> Forecast:
         return with_scores(forecast, "MixtureNLL")
@@ -83,7 +83,8 @@ class PredictiveNLL(ForecastMetric):
         self, distribution: predictive.Distribution = "normal", *, timestep_horizons: Counts = (), **options: Any
     ) -> None:
         settings = {"distribution": check_choice("distribution", distribution, predictive.DISTRIBUTIONS)}
-        super().__init__(settings=settings, timestep_horizons=timestep_horizons, k=None, only_xy=True, **options)
+        options = self._fixing(options, k=None, only_xy=True)
+        super().__init__(settings=settings, timestep_horizons=timestep_horizons, **options)
 
     def prepare(self, forecast: Forecast, *, scale: Any, rho: Any = None) -> Forecast:  # type: ignore[override]
         return predictive.with_scales(forecast, self.settings["distribution"], scale, rho)
@@ -110,7 +111,7 @@ class KDENLL(ForecastMetric):
     faults = (SINGULAR,)
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(timestep_horizons=(), **_ALL_MODES_IN_THE_PLANE, **options)
+        super().__init__(**self._fixing(options, timestep_horizons=(), **_ALL_MODES_IN_THE_PLANE))
 
     def prepare(self, forecast: Forecast) -> Forecast:
         return with_three_samples(forecast)
