@@ -12,7 +12,7 @@ from torch import Tensor
 from trajmetrics._core.tensors import upload
 
 BUFFER_BYTES = 2**22
-FEWEST_BATCHES = 4  # of fewer, the copy costs more than it saves
+FEWEST_BATCHES = 3  # of fewer, the copy costs more than it saves
 
 
 class Stage:
