@@ -42,12 +42,12 @@ class Errors:
     @lazy
     def pred(self) -> Tensor:
         """The predicted paths, `[S, N, K, T, D]`, in float32 or float64."""
-        return widen(self.kept(self.forecast.pred))
+        return widen(self._kept_paths)
 
     @lazy
     def per_step(self) -> Tensor:
         """The distance to the truth in metres, `[S, N, K, T]`. It is 0 where the truth was not observed."""
-        return distances(self.kept(self.forecast.pred), self.gt, self.channels, self.observed)
+        return distances(self._kept_paths, self.gt, self.channels, self.observed)
 
     @lazy
     def ade(self) -> Tensor:
@@ -86,7 +86,7 @@ class Errors:
         if self.order is not None and self.modes == pred.shape[2]:  # all are kept, so none need be copied
             best = self.order.gather(-1, best)
         else:
-            pred = self.kept(pred)
+            pred = self._kept_paths
         path = take_modes(pred, best) + nan_or_zero(pred.amax(2, keepdim=True))  # the others are only read for a NaN
         return self._means(distances(path, self.gt, self.channels, self.observed)).squeeze(2) + nan_or_zero(least)
 
@@ -160,6 +160,11 @@ class Errors:
         """The truth at the end of each column, `[S, 1, 1, H, D]`."""
         return self._points_at_ends(self.gt)
 
+    @lazy
+    def _kept_paths(self) -> Tensor:
+        """Not widened, which would be one more pass over 16-bit predictions."""
+        return self.kept(self.forecast.pred)
+
     def _by_step(self, values: Tensor) -> Tensor:
         """Another shape could broadcast against the mask, and take the steps of other samples."""
         if values.ndim != 4 or values.shape[-1] != self.gt.shape[-2]:
@@ -196,5 +201,5 @@ class Errors:
         return torch.cat(totals, -1) if self.horizons else totals[0]
 
 
-_BY_MODE = ("pred", "per_step", "ade", "fde", "worst")
+_BY_MODE = ("_kept_paths", "pred", "per_step", "ade", "fde", "worst")
 _SHARED = ("faults", "ends", "end_observed", "steps_observed", "true_ends")
