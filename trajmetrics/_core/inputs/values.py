@@ -60,7 +60,7 @@ def repeated_truth(forecast: Forecast) -> dict[str, Tensor]:
     for axis, size in enumerate(batch):
         if size > 1:
             repeated = repeated | (_is_constant(gt, axis).all() & ~_is_constant(pred, axis))
-    return {REPEATED_TRUTH: (repeated & gt.bool().any(-1)).flatten()}
+    return {REPEATED_TRUTH: (repeated & (gt.abs().sum(-1) != 0)).flatten()}
 
 
 def _observed_points(paths: Tensor, forecast: Forecast) -> Tensor:
@@ -71,4 +71,5 @@ def _observed_points(paths: Tensor, forecast: Forecast) -> Tensor:
 
 
 def _is_constant(points: Tensor, axis: int) -> Tensor:
-    return ((points - points.narrow(axis, 0, 1)).abs_().amax(-1) == 0).all(axis, keepdim=True)
+    """Sums of magnitudes are several times faster than `amax` or `any`."""
+    return ((points - points.narrow(axis, 0, 1)).abs_().sum(-1) == 0).all(axis, keepdim=True)
